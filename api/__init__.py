@@ -1,0 +1,1 @@
+"""Whole jobs: everything that a command does is one call here."""

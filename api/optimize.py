@@ -1,0 +1,70 @@
+"""Optimizing a model, and the report of what that did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gir.api.io import collector_paused
+from gir.errors import GirError, did_you_mean
+from gir.model import Model
+from gir.options import Options
+from gir.passes import pipeline, registry
+from gir.passes.pipeline import Hook, Step, StepReport
+from gir.passes.registry import Context, RuleSet
+from gir.trace import Trace
+
+
+class Report(NamedTuple):
+    before: Counter[str]  # Operators by type.
+    after: Counter[str]
+    steps: list[StepReport]
+    trace: Trace
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "operators_before": dict(self.before.most_common()),
+            "operators_after": dict(self.after.most_common()),
+            "passes": [step._asdict() for step in self.steps],
+            "rules": dict(self.trace.fired.most_common()),
+            "notes": self.notes,
+        }
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.before.total()} operators -> {self.after.total()}", *self.notes])
+
+
+@collector_paused()
+def optimize(
+    model: Model,
+    *,
+    passes: Sequence[str | Step] | None = None,
+    skip: Sequence[str] = (),
+    trace: Trace | None = None,
+    after_each: Hook | None = None,
+    **options: Any,
+) -> Report:
+    """Optimize a model in place. The other keywords are the fields of `Options`, such as `inputs` and `outputs`."""
+    model.check()
+    context = Context(model, Options(**options), trace)
+    context.skipped = _known_names(skip)
+    steps = pipeline.OPTIMIZE if passes is None else [Step(step) if isinstance(step, str) else step for step in passes]
+    before = model.operator_counts()
+    reports = pipeline.run(context, steps, after_each)
+    model.optimized = True
+    return Report(before, model.operator_counts(), reports, context.trace, context.notes)
+
+
+def _known_names(names: Sequence[str]) -> set[str]:
+    if names:
+        passes = registry.all_passes()
+        known = [
+            *passes,
+            *(rule.name for entry in passes.values() if isinstance(entry, RuleSet) for rule in entry.rules),
+        ]
+        for name in names:
+            if name not in known:
+                raise GirError(f"there is no pass or rule {name!r} to skip{did_you_mean(name, known)}")
+    return set(names)

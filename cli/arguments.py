@@ -1,0 +1,71 @@
+"""Options that mean the same in every command. Nothing heavy is imported until a command runs."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gir.model import Model
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def input_shape(text: str) -> tuple[str, list[int | str]]:
+    name, equals, shape = text.rpartition("=")
+    if not equals or not name.strip():
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES, such as x=1,224,224,3, not {text!r}")
+    sizes = names(shape.strip().strip("[]()"))
+    return name.strip(), [int(size) if size.removeprefix("-").isdecimal() else size for size in sizes]
+
+
+def add_model(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    """The model to read."""
+    parser.add_argument("model", nargs="?" if optional else None, help="a model file or a SavedModel's folder")
+    parser.add_argument("--tags", type=names, help="which of a SavedModel's metagraphs (default: serve)")
+
+
+def add_interface(parser: argparse.ArgumentParser) -> None:
+    """Which part of the model to keep."""
+    add = parser.add_argument
+    add("--inputs", type=names, action="extend", default=[], metavar="A,B", help="the tensors that will be fed")
+    add("--outputs", type=names, action="extend", default=[], metavar="C,D", help="the tensors that will be fetched")
+    add(
+        "--input-shape",
+        type=input_shape,
+        action="append",
+        default=[],
+        metavar="X=1,224,224,3",
+        help="fix an input's sizes; a name or -1 leaves one free (repeatable)",
+    )
+    add("--signature", type=names, action="extend", default=[], metavar="KEY", help="the signatures to keep")
+
+
+def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    """The model to write."""
+    add = parser.add_argument
+    add("-o", "--output", required=required, help="a .pb, .pbtxt, .meta, .meta.pbtxt or .onnx file, or a folder")
+    add("--format", help="the output's format, if its name does not say")
+    add("--add-shapes", action="store_true", help="write the inferred shapes out")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def load_model(args: argparse.Namespace) -> Model:
+    from gir.api.io import load
+
+    return load(args.model, args.tags)
+
+
+def interface_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of `Options` that `add_interface` gives."""
+    return {
+        "inputs": args.inputs,
+        "outputs": args.outputs,
+        "input_shapes": dict(args.input_shape),
+        "signatures": args.signature,
+    }

@@ -1,0 +1,138 @@
+"""Evaluating an operator at compile time, on constants or on symbolic sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.errors import Decline, require
+from gir.ops.base import Op
+from gir.ops.sources import Identity
+from gir.sizes import Size
+from gir.tensor import Array, Tensor
+from gir.types import Kind, Type
+
+if TYPE_CHECKING:
+    from gir.node import Value
+
+GROWTH_ALLOWANCE = 32 << 10  # Bytes that one fold may add to a file.
+_EAGER_ELEMENTS = 1024  # Results up to this size are computed during inference.
+_MAX_SYMBOLIC_ELEMENTS = 64
+_MAX_LAZY_DEPTH = 16
+_MAX_EXPANSION = 16 << 20  # Bytes that an operand stored in a short form may take once it is spelled out.
+
+
+def evaluate(op: Op, arrays: Sequence[Any], types: Sequence[Type]) -> list[Any]:
+    """Run an evaluator, and give each tensor that results its inferred element type."""
+    with np.errstate(all="ignore"):
+        results = op.evaluate(*arrays)
+        results = results if isinstance(results, tuple) else (results,)
+        return [_as_type(result, kind) for result, kind in zip(results, types, strict=False)]
+
+
+def _as_type(result: Any, kind: Type) -> Any:
+    if kind.kind is not Kind.TENSOR:
+        return result
+    array = np.asarray(result)
+    return array if kind.dtype is dtypes.unknown else array.astype(kind.dtype.numpy, copy=False)
+
+
+def fold(op: Op, operands: Sequence[Value | None], types: Sequence[Type], max_bytes: int) -> list[Tensor]:
+    """The results of a pure operator on constants, if they take at most `max_bytes`. Large ones are left lazy."""
+    require(op.foldable, "its unfolded form is what the model means to store")
+    tensors = [operand.tensor if operand else None for operand in operands]
+    for operand, tensor in zip(operands, tensors, strict=True):
+        if operand is not None and tensor is None:
+            raise Decline(f"its operand {operand.name!r} is not constant")
+        require(tensor is None or tensor.nbytes <= tensor.stored_bytes + _MAX_EXPANSION, "an operand is too large")
+    require(all(kind.kind is Kind.TENSOR for kind in types), "a result is not a tensor")
+    shapes = [kind.static_shape for kind in types]
+    if None in shapes:
+        require(sum(tensor.size for tensor in tensors if tensor) <= 16 * _EAGER_ELEMENTS, "its size is not known")
+    size = sum(kind.dtype.nbytes(math.prod(shape or ())) for kind, shape in zip(types, shapes, strict=True))
+    require(size <= max_bytes, "its result would make the file larger")
+
+    if len(types) == 1 and (shape := shapes[0]) is not None and tensors and (first := tensors[0]) is not None:
+        if op.keeps_bytes and first.size == math.prod(shape):
+            return [first if first.shape == shape else first.reshape(shape)]
+        depth = 1 + max(tensor.depth for tensor in tensors if tensor)
+        if op.total and types[0].dtype.is_float and math.prod(shape) > _EAGER_ELEMENTS and depth <= _MAX_LAZY_DEPTH:
+            lazy = Tensor(types[0].dtype, shape, partial(_compute, op, tensors, types[0]))
+            lazy.depth, lazy.recipe = depth, (op.key(), *tensors)
+            return [lazy]
+    try:
+        arrays = evaluate(op, [tensor and tensor.numpy() for tensor in tensors], types)
+    except (ValueError, IndexError, ArithmeticError) as error:
+        raise Decline(f"it fails on its constants: {error}") from error
+    results = [_own(array, kind) for array, kind in zip(arrays, types, strict=False)]
+    require(sum(tensor.nbytes for tensor in results) <= max_bytes, "its result would make the file larger")
+    require(not any(t.type.contradicts(kind) for t, kind in zip(results, types, strict=False)), "it is ill-typed")
+    return results
+
+
+def _compute(op: Op, tensors: list[Tensor | None], kind: Type) -> Array:
+    result: Array = evaluate(op, [tensor and tensor.numpy() for tensor in tensors], [kind])[0]
+    return result
+
+
+def _own(array: Array, kind: Type) -> Tensor:
+    # A view would keep its whole base, perhaps a mapped weight, in memory.
+    dtype = dtypes.from_numpy(array.dtype) if kind.dtype is dtypes.unknown else kind.dtype
+    return Tensor.owning(array if array.base is None else array.copy(), dtype)
+
+
+def may_hold_sizes(kind: Type) -> bool:
+    shape = kind.static_shape
+    return kind.dtype.is_integer and shape is not None and math.prod(shape) <= _MAX_SYMBOLIC_ELEMENTS
+
+
+def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]) -> None:
+    """Record on a pure node's outputs whatever can cheaply be known of their contents."""
+    constant, sized = True, False
+    for operand in operands:
+        if operand is not None and operand._tensor is None:
+            constant = False
+            sized = sized or operand._entries is not None
+    try:
+        if (contents := op.contents(*operands)) is not None:
+            _record(outputs[0], contents)
+        elif constant:
+            types = [value.type for value in outputs]
+            limit = 1 << 62 if isinstance(op, Identity) else 8 * _EAGER_ELEMENTS
+            for value, tensor in zip(outputs, fold(op, operands, types, limit), strict=False):
+                value._type, value._tensor, value._entries = tensor.type, tensor, None
+        elif (sized or op.symbolic) and all(_is_small(value.type) for value in outputs):
+            results = op.evaluate_sizes(*[operand and _as_sizes(operand) for operand in operands])
+            for value, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
+                _record(value, result)
+    except (Decline, ValueError, IndexError, ArithmeticError):
+        pass
+
+
+def _is_small(kind: Type) -> bool:
+    return may_hold_sizes(Type(dtypes.int64, kind.shape) if kind.dtype is dtypes.bool_ else kind)
+
+
+def _as_sizes(operand: Value) -> Array:
+    if operand.tensor is not None:
+        require(operand.tensor.size <= _EAGER_ELEMENTS, "too large to hold sizes")
+        return operand.array()
+    if operand.symbolic is None:
+        operand.entries()
+    assert operand.symbolic is not None
+    return operand.symbolic
+
+
+def _record(value: Value, contents: Any) -> None:
+    array = np.asarray(contents, object)
+    if any(isinstance(entry, Size) for entry in array.flat):
+        array = array.copy()
+        array.flat[:] = [entry if isinstance(entry, Size) else int(entry) for entry in array.flat]
+        value._entries = array
+    else:
+        value._tensor, value._entries = Tensor.owning(array.astype(value.dtype.numpy), value.dtype), None

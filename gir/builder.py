@@ -1,0 +1,131 @@
+"""Building nodes aside from a graph, from neutral operators or native ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.analysis import folding, inference
+from gir.dtypes import DType
+from gir.errors import Decline, require
+from gir.graph import Graph
+from gir.node import Node, Value, literal
+from gir.ops.base import Effect, Op, Values
+from gir.tensor import Tensor
+from gir.types import Type
+
+
+class Builder:
+    """Call it with a neutral operator and operands to get the result: `b(Mul, x, 0.5)`, `b(Transpose((1, 0)), w)`.
+
+    An operand may be a `Value`, None, or plain data. A Python number takes the element type of the first `Value`
+    beside it; a list of ints is int64. Operators on constants are folded on the spot. Where the target lacks an
+    operator the call declines, unless `lowering` allows it to be spelled out in others.
+    """
+
+    def __init__(self, graph: Graph, lowering: bool = False, device: str = "") -> None:
+        self.graph = graph
+        self.model = graph.model
+        self.dialect = graph.dialect
+        self.lowering = lowering
+        self.device = device
+        self.pending: list[Node] = []  # In the order they were made, which is one they can run in.
+        self._constants: dict[Value, Value] = {}
+
+    @property
+    def opset(self) -> int:
+        return self.model.opsets.get("", 0)
+
+    def __call__(self, op: Op | type[Op], *operands: Any) -> Value:
+        return self.results(op, *operands)[0]
+
+    def results(self, op: Op | type[Op], *operands: Any) -> list[Value]:
+        """Like a call, for an operator with any number of results."""
+        op = op() if isinstance(op, type) else op
+        values = self._as_values(operands)
+        if values and op.effects() is Effect.PURE and all(v is None or v.tensor is not None for v in values):
+            try:
+                types = op.infer(*values)
+                room = folding.GROWTH_ALLOWANCE + sum(v.tensor.stored_bytes for v in values if v and v.tensor)
+                tensors = folding.fold(op, values, [types] if isinstance(types, Type) else types, room)
+                return [literal(tensor) for tensor in tensors]
+            except Decline:
+                pass
+        built = self._emit(op, values)
+        return [built] if isinstance(built, Value) else list(built)
+
+    def _emit(self, op: Op, operands: list[Value | None]) -> Values:
+        try:
+            return self.dialect.emit(self, op, operands)
+        except Decline:
+            if not self.lowering or type(op).decompose is Op.decompose:
+                raise
+        return op.decompose(self, *operands)
+
+    def _as_values(self, operands: Sequence[Any]) -> list[Value | None]:
+        values = []
+        for operand in operands:
+            if type(operand) in (int, float):
+                beside = (other.dtype for other in operands if isinstance(other, Value))
+                operand = self.constant(operand, next((d for d in beside if d is not dtypes.bool_), None))
+            values.append(operand if operand is None or isinstance(operand, Value) else self.constant(operand))
+        return values
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Value:
+        """A constant from a `Tensor`, an array, a number or a list. It becomes a node only if something reads it."""
+        if isinstance(data, Tensor):
+            return literal(data)
+        if dtype is None and isinstance(data, list | tuple) and not data:
+            dtype = dtypes.int64
+        require(dtype is not dtypes.unknown, "the element type is not known")
+        try:
+            return literal(Tensor.of(data, dtype))
+        except OverflowError as error:
+            raise Decline(f"a constant does not fit {dtype}") from error
+
+    def native(self, op_type: str, *inputs: Any, **attrs: Any) -> Value:
+        """A node of the target's own, with one result. Declines if the target cannot run it on these operands."""
+        return self.native_node(op_type, inputs, attrs).output
+
+    def native_node(
+        self, op_type: str, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: int = 1, domain: str = ""
+    ) -> Node:
+        """A node of the target's own. Attributes that are None are left out, and those that follow from the operands
+        are filled in. `outputs` counts only where the operator's signature leaves that open."""
+        values = [value and self.adopt(value) for value in self._as_values(inputs)]
+        given = {name: _plain(value) for name, value in attrs.items() if value is not None}
+        node = self.dialect.make_node(self.graph, op_type, domain, values, given, outputs)
+        items = (item for value in given.values() for item in (value if type(value) is tuple else (value,)))
+        node.subgraphs = tuple(item for item in items if isinstance(item, Graph))
+        return self.stage(node)
+
+    def input(self, kind: Type) -> Value:
+        """A new input of the graph."""
+        return self.stage(self.dialect.make_input(self.graph, kind)).output
+
+    def adopt(self, value: Value) -> Value:
+        """The value itself or, for a literal, a constant node that holds it."""
+        if value.node.graph is not None:
+            return value
+        if value not in self._constants:
+            tensor = value.op.tensor  # type: ignore[attr-defined]
+            node = self.stage(self.dialect.make_constant(tensor))
+            self._constants[value] = inference.as_constant(node, tensor)
+        return self._constants[value]
+
+    def stage(self, node: Node) -> Node:
+        """Take in a node that was made by hand."""
+        node.graph, node.device = self.graph, node.device or self.device
+        self.pending.append(node)
+        return node
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    return tuple(map(_plain, value)) if type(value) in (list, tuple) else value

@@ -1,0 +1,20 @@
+"""The two dialects. Each is imported when a model first needs it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from gir.discovery import import_modules
+from gir.errors import GirError
+
+if TYPE_CHECKING:
+    from gir.dialects.base import Dialect
+
+
+def named(name: str) -> Dialect:
+    if name not in ("tf", "onnx"):
+        raise GirError(f"there is no dialect {name!r}; use 'tf' or 'onnx'")
+    import_modules(f"gir.dialects.{name}")
+    dialect: Dialect = getattr(importlib.import_module(f"gir.dialects.{name}.dialect"), name)
+    return dialect

@@ -1,0 +1,207 @@
+"""A dialect is two thin directions: `view` reads a native node as a neutral operator, and `emit` writes one."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from gir.attributes import Parameter, Undecoded
+from gir.dtypes import DType
+from gir.errors import Decline
+from gir.node import Node, Value, literal
+from gir.ops.base import Effect, Op, Values
+from gir.tensor import Tensor
+from gir.types import Type
+from gir.wire import Messages
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.graph import Graph
+
+View: TypeAlias = tuple[Op, *tuple[Value | None, ...]]
+Viewer = TypeVar("Viewer", bound=Callable[["Reading"], View])
+Emitter = TypeVar("Emitter", bound=Callable[..., Values])
+
+_REQUIRED: Any = object()
+
+
+class Reading:
+    """A native node as a view sees it: `n[0]` is an input, and `n["axis"]` an attribute with its default applied.
+
+    It notes which attributes were read. One that was not, and is not at its default, makes the node opaque.
+    """
+
+    __slots__ = ("node", "inputs", "_defaults", "_read")
+
+    def __init__(self, node: Node, defaults: Mapping[str, Any]) -> None:
+        self.node = node
+        self.inputs: tuple[Any, ...] = node.inputs
+        self._defaults = defaults
+        self._read: list[str] = []
+
+    def __getitem__(self, key: int | str) -> Any:
+        return self.get(key, _REQUIRED)
+
+    def get(self, key: int | str, otherwise: Any = None) -> Any:
+        """An input or attribute that may be absent."""
+        if isinstance(key, int):
+            found = self.inputs[key] if key < len(self.inputs) else None
+        else:
+            self._read.append(key)
+            found = self.node.attrs.get(key, self._defaults.get(key))
+            if isinstance(found, Parameter | Undecoded):
+                raise Decline(f"its attribute {key!r} has no value here")
+        if found is None and otherwise is _REQUIRED:
+            raise Decline(f"it lacks {'input' if isinstance(key, int) else 'the attribute'} {key!r}")
+        return otherwise if found is None else found
+
+    def ignore(self, *names: str) -> None:
+        """These attributes do not affect the results."""
+        self._read += names
+
+    @property
+    def opset(self) -> int:
+        return self.node.graph.model.opsets.get(self.node.domain, 0)
+
+    @staticmethod
+    def literal(data: Any, dtype: DType | None = None) -> Value:
+        """An operand for what this node keeps in an attribute."""
+        return literal(Tensor.of(data, dtype))
+
+    def check_all_read(self, implied: Callable[[Node, str], bool]) -> None:
+        for name, value in self.node.attrs.items():
+            if name not in self._read and not implied(self.node, name) and self._defaults.get(name) != value:
+                raise Decline(f"gir does not model its attribute {name!r}")
+
+
+class Dialect(ABC):
+    name: str
+    default_format: str
+    messages: Messages
+    names_values: bool  # Values have names of their own; otherwise one is known by its node's name and its port.
+    has_control_edges: bool
+    has_opsets: bool
+    runs_unused_nodes: bool  # Whether the main graph's effects happen when no output needs them.
+    input_op_types: frozenset[str]
+    idle_op_types: frozenset[str]  # Inputs and constants.
+    back_edge_op_types: frozenset[str] = frozenset()
+
+    def __init__(self, signatures: Path) -> None:
+        self._signatures_file = signatures
+        self.viewers: dict[str, Callable[[Reading], View]] = {}
+        self.emitters: dict[type[Op], list[Callable[..., Values]]] = {}
+
+    # The tables
+
+    def views(self, *op_types: str) -> Callable[[Viewer], Viewer]:
+        """Register a function from a `Reading` to `(operator, *operands)`. Write a domain as `domain::Type`."""
+
+        def register(viewer: Viewer) -> Viewer:
+            self.viewers.update(dict.fromkeys(op_types, viewer))
+            return viewer
+
+        return register
+
+    def emits(self, *ops: type[Op]) -> Callable[[Emitter], Emitter]:
+        """Register a function from `(builder, operator, *operands)` to native results. Later ones are tried first.
+
+        Unless the builder is `lowering`, it must make one working node or decline: a rule fires only if the target
+        really has the operator.
+        """
+
+        def register(emitter: Emitter) -> Emitter:
+            for op in ops:
+                self.emitters.setdefault(op, []).insert(0, emitter)
+            return emitter
+
+        return register
+
+    def maps(self, op: type[Op], op_type: str, *aliases: str, **attrs: str) -> None:
+        """One row for both directions, where operands are the same and `parameter="attribute"` pairs up the rest."""
+        shared = None if op.parameters else op()
+        domain, _, bare_type = op_type.rpartition("::")
+
+        def view(n: Reading) -> View:
+            return shared or op(**{parameter: n[attr] for parameter, attr in attrs.items()}), *n.inputs
+
+        def emit(b: Builder, instance: Op, *operands: Value | None) -> Values:
+            for parameter in op.parameters:
+                if parameter not in attrs and getattr(instance, parameter) != getattr(op, parameter):
+                    raise Decline(f"{op_type} has no {parameter}")
+            given = {attr: getattr(instance, parameter) for parameter, attr in attrs.items()}
+            return b.native_node(bare_type, operands, given, domain=domain).outputs
+
+        self.views(op_type, *aliases)(view)
+        self.emits(op)(emit)
+
+    # The two directions
+
+    def view(self, node: Node) -> View:
+        viewer = self.viewers.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+        if viewer is None:
+            raise Decline(f"gir has no neutral operator for {node.op_type}")
+        reading = Reading(node, self.defaults(node))
+        view = viewer(reading)
+        if node.attrs:
+            reading.check_all_read(self.is_implied)
+        return view
+
+    def emit(self, b: Builder, op: Op, operands: Sequence[Value | None]) -> Values:
+        reason = Decline(f"the target has no {op.name}")
+        for emitter in self.emitters.get(type(op), ()):
+            try:
+                return emitter(b, op, *operands)
+            except Decline as declined:
+                reason = declined
+        raise reason
+
+    def notable_attrs(self, node: Node) -> dict[str, Any]:
+        """The attributes that say something which the node's types do not."""
+        defaults = self.defaults(node)
+        return {k: v for k, v in node.attrs.items() if not self.is_implied(node, k) and defaults.get(k) != v}
+
+    # What follows from the format's operator signatures
+
+    @cached_property
+    def _signature_table(self) -> bytes:
+        return b"\n" + self._signatures_file.read_bytes()
+
+    def _signature_record(self, name: str) -> Any:
+        table, key = self._signature_table, f"\n{name}\t".encode()
+        start = table.find(key)
+        return None if start < 0 else json.loads(table[start + len(key) : table.index(b"\n", start + 1)])
+
+    def known_op_types(self) -> list[str]:
+        return [line.partition(b"\t")[0].decode() for line in self._signature_table.split(b"\n") if line]
+
+    @abstractmethod
+    def defaults(self, node: Node) -> Mapping[str, Any]:
+        """The default of each attribute that has one."""
+
+    @abstractmethod
+    def is_implied(self, node: Node, attr: str) -> bool:
+        """Whether an attribute only repeats the operands' types, or is a note with no bearing on the results."""
+
+    @abstractmethod
+    def effect(self, node: Node) -> Effect:
+        """The effect of an opaque node."""
+
+    @abstractmethod
+    def result_types(self, node: Node) -> list[Type]:
+        """What the signature alone says of each result."""
+
+    @abstractmethod
+    def make_node(
+        self, graph: Graph, op_type: str, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
+    ) -> Node:
+        """A native node; declines unless the format has it and its runtime runs it on a CPU, with these types."""
+
+    @abstractmethod
+    def make_constant(self, tensor: Tensor) -> Node: ...
+
+    @abstractmethod
+    def make_input(self, graph: Graph, kind: Type) -> Node: ...

@@ -1,0 +1,155 @@
+"""What follows from ONNX's operator schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gir import dtypes, wire
+from gir.dialects.base import Dialect
+from gir.dialects.onnx import codec
+from gir.dtypes import DType
+from gir.errors import Decline, require
+from gir.graph import Graph
+from gir.node import INITIALIZER, INPUT, STRUCTURAL, Node, Value
+from gir.ops.base import Effect
+from gir.tensor import Tensor
+from gir.types import Kind, Type
+
+SPARSE_INITIALIZER = "SparseInitializer"
+
+_RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Multinomial",
+    "Bernoulli",
+    "Dropout",
+}
+_SCHEMA_NAMES = {dtype: dtype.name.replace("_", "") for dtype in codec.DTYPE_CODES} | {
+    dtypes.float32: "float",
+    dtypes.float64: "double",
+    dtypes.named("float4_e2m1fn"): "float4e2m1",
+    dtypes.named("float8_e8m0fnu"): "float8e8m0",
+}
+_SCHEMA_DTYPES = {name: dtype for dtype, name in _SCHEMA_NAMES.items()}
+
+
+class Schema:
+    """One version of an operator."""
+
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self.since: int = record["since"]
+        self.deprecated: bool = record["deprecated"]
+        self.has_body: bool = record["has_body"]
+        self.inputs: list[str] = record["inputs"]  # Each port's type variable; the last may repeat.
+        self.outputs: list[str] = record["outputs"]
+        self.types: dict[str, list[str]] = record["types"]
+        self.kernels: dict[str, list[str]] = record["kernels"]  # The types that ONNX Runtime runs it on.
+        self.attr_kinds: dict[str, int] = {name: kind for name, (kind, _) in record["attrs"].items()}
+        self.defaults = {
+            name: codec.attr_from_message(wire.parse(codec.messages.AttributeProto, bytes.fromhex(default)))
+            for name, (_, default) in record["attrs"].items()
+            if default is not None
+        }
+
+    def variables(self, inputs: tuple[Value | None, ...] | list[Value | None]) -> list[tuple[str, Type]]:
+        """Each operand's type variable, with its type."""
+        last = len(self.inputs) - 1
+        return [(self.inputs[min(i, last)], value.type) for i, value in enumerate(inputs) if value and self.inputs]
+
+    def runs_on(self, variable: str, dtype: DType) -> bool:
+        name, kernels = _SCHEMA_NAMES.get(dtype), self.kernels.get(variable)
+        if name not in self.types.get(variable, [variable.removeprefix("tensor(").removesuffix(")")]):
+            return False
+        # The runtime casts around a float kernel for half precision, and falls back on an operator's body.
+        return not kernels or name in kernels or (dtype.bits == 16 and dtype.is_float and "float" in kernels)
+
+
+class Onnx(Dialect):
+    name = default_format = "onnx"
+    messages = codec.messages
+    names_values = has_opsets = runs_unused_nodes = True
+    has_control_edges = False
+    input_op_types = frozenset({INPUT})
+    idle_op_types = frozenset({"Constant", INPUT, INITIALIZER, SPARSE_INITIALIZER})
+
+    def __init__(self) -> None:
+        super().__init__(Path(__file__).with_name("signatures.tsv"))
+        self._schemas: dict[tuple[str, str, int], Schema | None] = {}
+
+    def schema(self, op_type: str, domain: str, opset: int) -> Schema | None:
+        key = op_type, domain, opset
+        if key not in self._schemas:
+            versions = self._signature_record(f"{domain}::{op_type}" if domain else op_type) or []
+            self._schemas[key] = next((Schema(record) for record in versions if record["since"] <= opset), None)
+        return self._schemas[key]
+
+    def schema_of(self, node: Node) -> Schema | None:
+        return self.schema(node.op_type, node.domain, node.graph.model.opsets.get(node.domain, 0))
+
+    def defaults(self, node: Node) -> Mapping[str, Any]:
+        schema = self.schema_of(node)
+        return schema.defaults if schema else {}
+
+    def is_implied(self, node: Node, attr: str) -> bool:
+        return attr == "consumed_inputs" or (attr == "type" and node.domain == STRUCTURAL)
+
+    def effect(self, node: Node) -> Effect:
+        if self.schema_of(node) is None:
+            return Effect.WRITES
+        inner = [inner.effect for graph in node.subgraphs for inner in graph.nodes if inner.op_type != INPUT]
+        return max([Effect.FRESH if node.op_type in _RANDOM else Effect.PURE, *inner])
+
+    def result_types(self, node: Node) -> list[Type]:
+        schema = self.schema_of(node)
+        if schema is None or not schema.outputs or node.subgraphs:
+            return [Type()] * len(node.outputs)
+        given = dict(schema.variables(node.inputs))
+
+        def result(variable: str) -> Type:
+            if variable in given:
+                return codec.without_shape(given[variable])
+            names = schema.types.get(variable, [variable.removeprefix("tensor(").removesuffix(")")])
+            if all(name.startswith("seq(") for name in names):
+                return Type(kind=Kind.SEQUENCE)
+            return Type(_SCHEMA_DTYPES.get(names[0], dtypes.unknown)) if len(names) == 1 else Type()
+
+        return [result(schema.outputs[min(i, len(schema.outputs) - 1)]) for i in range(len(node.outputs))]
+
+    def make_node(
+        self, graph: Graph, op_type: str, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
+    ) -> Node:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        opset = graph.model.opsets.get(domain, 0)
+        schema = self.schema(op_type, domain, opset)
+        if schema is None and domain:
+            return Node(op_type, "", inputs, attrs, outputs, domain)
+        if schema is None or schema.deprecated:
+            raise Decline(f"opset {opset} has no {op_type}")
+        for name, value in attrs.items():
+            require(name in schema.attr_kinds, f"{op_type} has no {name} in opset {opset}")
+            if isinstance(value, DType):
+                require(value in codec.DTYPE_CODES, f"ONNX has no {value}")
+                attrs[name] = codec.DTYPE_CODES[value]
+            elif isinstance(value, int):
+                attrs[name] = float(value) if schema.attr_kinds[name] == codec.FLOAT else int(value)
+        for variable, kind in schema.variables(inputs):
+            if kind.kind is Kind.TENSOR and kind.dtype is not dtypes.unknown:
+                require(schema.runs_on(variable, kind.dtype), f"opset {opset} has no {op_type} for {kind.dtype}")
+        attrs = {name: value for name, value in attrs.items() if schema.defaults.get(name) != value}
+        return Node(op_type, "", inputs, attrs, outputs, domain)
+
+    def make_constant(self, tensor: Tensor) -> Node:
+        require(tensor.dtype in codec.DTYPE_CODES, f"ONNX has no {tensor.dtype}")
+        return Node(INITIALIZER, attrs={"value": tensor}, domain=STRUCTURAL)
+
+    def make_input(self, graph: Graph, kind: Type) -> Node:
+        require(kind.kind is not Kind.TENSOR or kind.dtype in codec.DTYPE_CODES, f"ONNX has no {kind.dtype}")
+        return Node(INPUT, attrs={"type": kind}, domain=STRUCTURAL)
+
+
+onnx = Onnx()

@@ -1,0 +1,1 @@
+"""Calls, branches, loops, and the lists that they carry."""

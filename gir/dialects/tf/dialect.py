@@ -1,0 +1,136 @@
+"""What follows from TensorFlow's operator signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gir import dtypes
+from gir.attributes import FunctionRef
+from gir.dialects.base import Dialect
+from gir.dialects.tf import codec
+from gir.dialects.tf.signature import OpSignature, Port
+from gir.errors import Decline, require
+from gir.graph import Graph
+from gir.node import INPUT, STRUCTURAL, Node, Value
+from gir.ops.base import Effect
+from gir.tensor import Tensor
+from gir.types import Type
+
+# Marked stateful, but all they do is hand out a handle or a random draw.
+_FRESH_PREFIXES = ("VarHandleOp", "Variable", "HashTable", "MutableHashTable", "MutableDenseHashTable", "Random")
+_FRESH = {"TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial"}
+_READS = {
+    *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"),
+    *("IsVariableInitialized", "LookupTableFind", "LookupTableFindV2", "LookupTableSize", "LookupTableSizeV2"),
+}
+# Not marked stateful, yet not to be merged or dropped.
+_WRITES = {"ControlTrigger", "_SwitchN"}
+
+
+class TensorFlow(Dialect):
+    name = "tf"
+    default_format = "graphdef"
+    messages = codec.messages
+    names_values = has_opsets = runs_unused_nodes = False
+    has_control_edges = True
+    input_op_types = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg", INPUT})
+    idle_op_types = frozenset({"Const", "Placeholder", INPUT})
+    back_edge_op_types = frozenset({"NextIteration", "RefNextIteration"})
+
+    def __init__(self) -> None:
+        super().__init__(Path(__file__).with_name("signatures.tsv"))
+        self.signatures: dict[str, OpSignature | None] = {}  # Plugins add theirs here.
+
+    def signature(self, op_type: str) -> OpSignature | None:
+        if op_type not in self.signatures:
+            record = self._signature_record(op_type)
+            self.signatures[op_type] = record and OpSignature.from_record(record)
+        return self.signatures[op_type]
+
+    def signature_in(self, graph: Graph, op_type: str) -> OpSignature | None:
+        """The signature of an operator, or of a function of the graph's model that is called by its name."""
+        signature = self.signature(op_type)
+        if signature is None and (body := graph.model.functions.get(op_type)) is not None:
+            return function_signature(body)
+        return signature
+
+    def defaults(self, node: Node) -> Mapping[str, Any]:
+        signature = self.signature(node.op_type)
+        return signature.defaults if signature else {}
+
+    def is_implied(self, node: Node, attr: str) -> bool:
+        if attr.startswith("_"):
+            return attr != "_kernel"  # That one selects another implementation.
+        signature = self.signature(node.op_type)
+        return signature is not None and attr in signature.implied
+
+    def effect(self, node: Node) -> Effect:
+        op_type = node.op_type
+        signature = self.signature(op_type)
+        if op_type in _READS:
+            return Effect.READS
+        if signature is None or op_type in _WRITES or any(function_refs(node)):
+            return Effect.WRITES
+        if signature.stateful and (op_type in _FRESH or op_type.startswith(_FRESH_PREFIXES)):
+            return Effect.WRITES if "Queue" in op_type or "Dataset" in op_type else Effect.FRESH
+        takes_state = any(port.is_reference for port in signature.inputs) or any(
+            value is not None and value._type is not None and value._type.dtype is dtypes.resource
+            for value in node.inputs
+        )
+        return Effect.WRITES if signature.stateful or takes_state else Effect.PURE
+
+    def input_types(self, node: Node) -> list[Type]:
+        """What the signature says of each operand."""
+        signature = self.signature_in(node.graph, node.op_type)
+        return signature.types(signature.inputs, node.attrs) if signature else [Type()] * len(node.inputs)
+
+    def result_types(self, node: Node) -> list[Type]:
+        signature = self.signature_in(node.graph, node.op_type)
+        types = signature.types(signature.outputs, node.attrs) if signature else []
+        return types + [Type()] * (len(node.outputs) - len(types))
+
+    def make_node(
+        self, graph: Graph, op_type: str, domain: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int
+    ) -> Node:
+        signature = self.signature_in(graph, op_type)
+        if signature is None:
+            return Node(op_type, "", inputs, attrs, outputs)
+        if 0 < signature.removed_in <= (graph.model.version or codec.PRODUCER):
+            raise Decline(f"TensorFlow has withdrawn {op_type}")
+        require(None not in inputs, f"{op_type} has no optional operands")
+        attrs = signature.complete(op_type, [value.dtype for value in inputs if value], attrs)
+        return Node(op_type, "", inputs, attrs, len(signature.output_labels(attrs)))
+
+    def make_constant(self, tensor: Tensor) -> Node:
+        require(tensor.dtype in codec.DTYPE_CODES and tensor.dtype.bits >= 8, f"TensorFlow has no {tensor.dtype} Const")
+        return Node("Const", attrs={"dtype": tensor.dtype, "value": tensor})
+
+    def make_input(self, graph: Graph, kind: Type) -> Node:
+        require(kind.dtype is not dtypes.unknown, "its element type is not known")
+        if graph is not graph.model.graph:
+            return Node(INPUT, attrs={"dtype": kind.dtype}, domain=STRUCTURAL)
+        return Node("Placeholder", attrs={"dtype": kind.dtype, "shape": codec.shape_attr(kind.shape)})
+
+
+def function_refs(node: Node) -> Iterator[FunctionRef]:
+    """The functions that a node's attributes name."""
+    pending = list(node.attrs.values())
+    while pending:
+        value = pending.pop()
+        if isinstance(value, FunctionRef):
+            yield value
+            pending += value.attrs.values()
+        elif type(value) is tuple and value and isinstance(value[0], FunctionRef):
+            pending += value
+
+
+def function_signature(body: Graph) -> OpSignature:
+    if body.envelope is not None and not body.edited:
+        return OpSignature.from_op_def(body.envelope.shell.message.signature)
+    inputs = [Port(value.name, codec.DTYPE_CODES[value.dtype]) for value in body.inputs]
+    return OpSignature(inputs, [Port(pin.name, codec.DTYPE_CODES[pin.value.dtype]) for pin in body.outputs], True)
+
+
+tf = TensorFlow()

@@ -1,0 +1,1 @@
+"""Slicing, joining, gathering and padding."""

@@ -1,0 +1,39 @@
+"""What gir raises."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class GirError(Exception):
+    """A refusal: the message names the file or node at fault, and the remedy."""
+
+
+class RewriteError(GirError):
+    """A rule proposed something that cannot be right, such as a value of another type."""
+
+
+class Decline(Exception):
+    """Leave this alone. Views, rules, emitters and evaluators raise it, with the reason; it is not a fault."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Decline unless the condition holds."""
+    if not condition:
+        raise Decline(reason)
+
+
+def known(value: T | None, what: str) -> T:
+    """Return the value, or decline because it is unknown."""
+    if value is None:
+        raise Decline(f"{what} is not known")
+    return value
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str:
+    """Return a suggestion to append to a message, or nothing if no candidate is close."""
+    import difflib
+
+    close = difflib.get_close_matches(word, list(candidates), n=3)
+    return f"; did you mean {' or '.join(map(repr, close))}?" if close else ""

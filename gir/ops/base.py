@@ -1,0 +1,148 @@
+"""What every neutral operator has: traits, a shape rule, an evaluator, a cost, and how its axes map."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
+
+from gir.attributes import comparable
+from gir.errors import Decline
+from gir.sizes import Dim
+from gir.types import Type
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+    from gir.patterns import OpPattern, PatternLike
+
+Perm: TypeAlias = tuple[int, ...]
+Types: TypeAlias = Type | Sequence[Type]
+Values: TypeAlias = "Value | Sequence[Value]"
+
+
+class Effect(enum.IntEnum):
+    """What running a node involves, beyond computing outputs from operands. Higher is stricter."""
+
+    PURE = 0
+    FRESH = 1  # Gives something new each time or for each node: an input, a handle, a random draw.
+    READS = 2  # Reads state, so its place in the order matters; it may go if unused.
+    FLOW = 3  # Steers TF1 control flow.
+    WRITES = 4  # Anything else, and whatever gir knows nothing about.
+
+
+class Role(enum.Enum):
+    """What becomes of an operand or result when an operator's data is transposed."""
+
+    DATA = enum.auto()  # Transposed too; an operand of lower rank is first aligned as broadcasting would.
+    PER_AXIS = enum.auto()  # Has an entry (or a row) for each axis, which are reordered.
+    FIXED = enum.auto()  # Stays as it is.
+
+
+class Permuted(NamedTuple):
+    op: Op
+    operands: tuple[Role, ...]
+    results: tuple[Role, ...] = (Role.DATA,)
+
+
+@dataclass_transform(frozen_default=True)
+class Op:
+    """A neutral operator. A subclass declares its parameters as annotated attributes, like a frozen dataclass.
+
+    (Real dataclasses would add a tenth of a second to every start.) Each method takes the operands in order, with None
+    for an optional one that is absent, and raises `Decline` for what it cannot do.
+    """
+
+    effect: ClassVar[Effect] = Effect.PURE
+    commutative: ClassVar[bool] = False  # In its two operands.
+    removable: ClassVar[bool] = True  # False for what belongs to a graph's interface.
+    branches: ClassVar[bool] = False  # Only one output is live, so a control edge cannot stand in for a data edge.
+    joins: ClassVar[bool] = False  # Runs when any one operand is live.
+    frame_step: ClassVar[int] = 0  # +1 into a TF1 loop, -1 out of one.
+    foldable: ClassVar[bool] = True  # False where the unfolded form is the point, as with quantized weights.
+    total: ClassVar[bool] = False  # `evaluate` cannot fail on floats once `infer` has passed, so it can be put off.
+    keeps_bytes: ClassVar[bool] = False  # The result is the first operand under another shape.
+    symbolic: ClassVar[bool] = False  # `evaluate` also works on object arrays of `Dim`s.
+
+    parameters: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        declared = vars(cls).get("__annotations__") or cls.__annotations__
+        new = (name for name, kind in declared.items() if "ClassVar" not in str(kind) and name not in cls.parameters)
+        cls.parameters = (*cls.parameters, *new)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        names = self.parameters
+        if len(args) > len(names) or (kwargs and not kwargs.keys() <= set(names)):
+            raise TypeError(f"{type(self).__name__} has the parameters ({', '.join(names)})")
+        if args or kwargs:
+            self.__dict__.update(zip(names, args, strict=False), **kwargs)
+
+    def infer(self, *operands: Any, **_: Any) -> Types:
+        """The types of the results. Element types also follow from the format's signature, so this may decline."""
+        raise Decline(f"{self.name} has no shape rule")
+
+    def contents(self, *operands: Any, **_: Any) -> Any:
+        """For an operator whose result follows from its operands' types, such as Shape: that result, else None."""
+        return None
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        """The result, or a tuple of them, from numpy arrays. The caller casts each to its inferred element type."""
+        raise Decline(f"{self.name} has no evaluator")
+
+    def evaluate_sizes(self, *arrays: Any, **_: Any) -> Any:
+        """Like `evaluate`, where some arrays are object arrays of `Dim`s."""
+        if not self.symbolic:
+            raise Decline(f"{self.name} does not work on symbolic sizes")
+        return self.evaluate(*arrays)
+
+    def flops(self, result: Value, *operands: Any, **_: Any) -> Dim:
+        """Arithmetic operations, a multiply-add counting as two. Those that only move data have none."""
+        return 0
+
+    def permuted(self, perm: Perm, *operands: Any, **_: Any) -> Permuted | None:
+        """The same computation on data that has been transposed by `perm`, if there is one."""
+        return None
+
+    def decompose(self, b: Builder, *operands: Any, **_: Any) -> Values:
+        """The same results from simpler neutral operators, for a target that lacks this one."""
+        raise Decline(f"the target has no {self.name}")
+
+    def effects(self) -> Effect:
+        """`effect`, unless it depends on the parameters, as with an operator that holds graphs."""
+        return self.effect
+
+    @classmethod
+    def of(cls, *operands: PatternLike, **parameters: Any) -> OpPattern:
+        """A pattern for this operator or a subclass; see `gir.patterns`."""
+        from gir.patterns import OpPattern
+
+        return OpPattern(cls, operands, parameters)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def replace(self, **parameters: Any) -> Self:
+        return type(self)(**{**vars(self), **parameters})
+
+    def key(self) -> Hashable:
+        return type(self), *[comparable(getattr(self, name)) for name in self.parameters]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Op) and self.key() == other.key()
+
+    def __hash__(self) -> int:
+        return hash(self.key())
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={getattr(self, name)!r}' for name in self.parameters)})"
+
+
+class Opaque(Op):
+    """A node that gir does not model. It is kept as it is, and never folded."""
+
+    reason: str = "gir has no neutral operator for it"
+
+
+OPAQUE = Opaque()

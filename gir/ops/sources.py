@@ -1,0 +1,51 @@
+"""Where values come from, and the operator that passes one on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from gir.ops.base import Effect, Op, Perm, Permuted, Role
+from gir.tensor import Array, Tensor
+from gir.types import Type
+
+if TYPE_CHECKING:
+    from gir.node import Value
+
+
+class Input(Op):
+    """A value that the caller supplies. Its operand, if it has one, is the default."""
+
+    type: Type
+
+    effect = Effect.FRESH
+    removable = False
+
+    def infer(self, default: Value | None = None) -> Type:
+        return self.type
+
+
+class Constant(Op):
+    tensor: Tensor
+
+    def infer(self) -> Type:
+        return self.tensor.type
+
+    def evaluate(self) -> Array:
+        return self.tensor.numpy()
+
+
+class Identity(Op):
+    keeps_bytes = symbolic = True
+
+    def infer(self, x: Value) -> Type:
+        return x.type
+
+    def evaluate(self, x: Any) -> Any:
+        return x
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted:
+        return Permuted(self, (Role.DATA,))
+
+
+class StopGradient(Identity):
+    """An Identity that matters only to training."""

@@ -1,0 +1,195 @@
+"""Rules, and the one worklist that runs them to a fixed point."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from gir.edit import Edit
+from gir.errors import Decline, RewriteError
+from gir.graph import Graph
+from gir.model import Model
+from gir.node import Node, Value
+from gir.ops.sources import Constant
+from gir.options import Options
+from gir.patterns import Bindings, Kind, OpPattern, Pattern, Search
+from gir.trace import Trace
+
+_WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
+_REWRITES_PER_NODE = 100  # Beyond this, rules are undoing each other.
+
+
+class Rule:
+    """A pattern, and a function from what it binds to the replacement.
+
+    The function takes an `Edit`, then bound values by name; `op` is the root's operator and `node` the root. It
+    returns a value for each result of the root (None for one to leave), or True if it told the edit itself what to
+    replace. To decline it returns None or raises `Decline`.
+    """
+
+    def __init__(self, pattern: Pattern, function: Callable[..., Any], fast_math: bool = False) -> None:
+        self.pattern = pattern
+        self.roots = pattern.roots()
+        self.function = function
+        self.name = function.__name__
+        self.fast_math = fast_math
+        self._parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+
+    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterable[Bindings]:
+        if isinstance(self.pattern, Search):
+            found = self.pattern.find(node, memory)
+            return () if found is None else (found,)
+        return self._pattern_matches(node)
+
+    def _pattern_matches(self, node: Node) -> Iterator[Bindings]:
+        if self.pattern.name is not None or self.pattern.guards:
+            yield from self.pattern.match(node.output, {})
+            return
+        for root in self.roots:
+            if root.name is not None or root.guards:
+                yield from root.match(node.output, {})
+            elif isinstance(node.op, root.op) and (node.pure or root.op.effect or not root.operands):
+                yield from root.match_node(node, {})
+
+    def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
+        """Rewrite at this root by the first match that works, and return the committed edit."""
+        for bound in matches:
+            edit = Edit(node.graph, node, self.name, options)
+            bound["op"], bound["node"] = node.op, node
+            try:
+                result = self.function(edit, *map(bound.get, self._parameters))
+                if result is None:
+                    edit.discard()
+                    continue
+                if result is not True:
+                    for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=False):
+                        if new is not None:
+                            edit.replace(old, new)
+                edit.matched = [key for key in bound if isinstance(key, Node)]
+                trace.commit(edit)
+            except Decline as reason:
+                edit.discard()
+                trace.declined(self.name, node, reason)
+            else:
+                return edit
+        return None
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name}>"
+
+
+class Rewriter:
+    """Runs rules over a model. A node meets only the rules that fit its operator and its operands' operators."""
+
+    def __init__(self, rules: Sequence[Rule], options: Options, trace: Trace) -> None:
+        self._rules = [rule for rule in rules if options.fast_math or not rule.fast_math]
+        self._options = options
+        self._trace = trace
+        self._index: dict[tuple[Kind, ...], list[Rule]] = {}
+        self._by_root: dict[Kind, list[tuple[Rule, list[OpPattern]]]] = {}
+
+    def run(self, model: Model) -> None:
+        self.rewrite(model.graph)
+        done: set[Graph] = set()
+        while waiting := [name for name, body in model.functions.items() if body not in done]:
+            for name in waiting:
+                if (body := model.functions.get(name)) is not None:
+                    done.add(body)
+                    self.rewrite(body)
+
+    def rewrite(self, graph: Graph) -> bool:
+        """Rewrite a graph and those nested in it until no rule fires. Returns whether any did."""
+        worklist = _Worklist(graph)
+        memory: defaultdict[Rule, dict[Any, Any]] = defaultdict(dict)
+        fired: Counter[str] = Counter()
+        fuel = _REWRITES_PER_NODE * (len(graph) + 100)
+        retyped = graph.retyped = []
+        try:
+            while (node := worklist.pop()) is not None:
+                edit = self._visit(node, memory)
+                if edit is not None:
+                    worklist.note(edit)
+                    fired[edit.rule] += 1
+                    fuel -= 1
+                    if fuel == 0:
+                        culprits = " and ".join(name for name, _ in fired.most_common(2))
+                        raise RewriteError(f"the rules do not settle near {node!r}: {culprits} keep firing")
+                elif node.subgraphs and self._rewrite_nested(node, worklist):
+                    fired["nested rules"] += 1
+                if retyped:
+                    worklist.wake(retyped)
+                    retyped.clear()
+        finally:
+            graph.retyped = None
+        return bool(fired)
+
+    def _rewrite_nested(self, node: Node, worklist: _Worklist) -> bool:
+        changed = [self.rewrite(subgraph) for subgraph in node.subgraphs]
+        if any(changed):
+            node.inferred = False
+            worklist.wake([node])
+        return any(changed)
+
+    def _visit(self, node: Node, memory: defaultdict[Rule, dict[Any, Any]]) -> Edit | None:
+        kinds: list[Kind] = [type(node.op)]
+        for operand in node.operands[:8]:
+            kinds.append(operand and (Constant if operand.tensor is not None else type(operand.node._op)))
+        key = tuple(kinds)
+        if (rules := self._index.get(key)) is None:
+            rules = self._index[key] = self._select(key)
+        for rule in rules:
+            matches = rule.matches(node, memory[rule])
+            if matches and (edit := rule.apply(node, matches, self._options, self._trace)) is not None:
+                return edit
+        return None
+
+    def _select(self, kinds: tuple[Kind, ...]) -> list[Rule]:
+        op, *operands = kinds
+        assert op is not None
+        if op not in self._by_root:
+            fitting = ((rule, [root for root in rule.roots if issubclass(op, root.op)]) for rule in self._rules)
+            self._by_root[op] = [(rule, roots) for rule, roots in fitting if roots]
+        return [rule for rule, roots in self._by_root[op] if any(root.admits_node(op, operands) for root in roots)]
+
+
+class _Worklist:
+    """Every node once, producers first; and again those near a change."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._queue = deque(graph.sorted())
+        self._queued = set(self._queue)
+
+    def pop(self) -> Node | None:
+        while self._queue:
+            node = self._queue.popleft()
+            self._queued.discard(node)
+            if node.alive:
+                return node
+        return None
+
+    def note(self, edit: Edit) -> None:
+        self.wake(edit.affected)
+        for source in edit.relieved:
+            # Its last reader may now match a pattern that wants it alone.
+            if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:
+                self.wake(source.successors())
+        self._queue.extendleft(reversed(edit.added))
+        self._queued.update(edit.added)
+
+    def wake(self, nodes: Iterable[Node]) -> None:
+        """Queue nodes that have had their turn, with the readers whose patterns might reach them."""
+        queued = self._queued
+        frontier = [node for node in nodes if node not in queued]
+        for _ in range(_WAKE_DISTANCE):
+            if not frontier:
+                break
+            below: list[Node] = []
+            for inner in frontier:
+                node = self._graph.holder(inner)
+                if node is not None and node.alive and node not in queued:
+                    queued.add(node)
+                    self._queue.append(node)
+                    below += node.successors()
+            frontier = below

@@ -1,0 +1,348 @@
+"""Symbolic sizes: integer polynomials in canonical form, so that equal sizes compare equal.
+
+A `Dim` is an `int` or a `Size`; arithmetic whose result is constant gives an `int`. `==` means "provably equal", so
+`!=` proves nothing: ask `differ`. Ordering declines when the bounds do not settle it; `at_most` answers False instead.
+A size that a tensor can have lies in [0, 2**31).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from gir.errors import Decline
+
+# Plain tuples give hashing, equality and a canonical order for free.
+Atom: TypeAlias = tuple[Any, ...]  # (kind, name or serial) for a symbol, otherwise (kind, *argument terms)
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+MAX_SIZE = 2**31 - 1
+_MAX_ATOMS = 48  # A larger expression becomes one unknown, which bounds the work per operator.
+_SYMBOL_BOUNDS = {"named": (0, MAX_SIZE), "unknown": (0, MAX_SIZE), "integer": (-(2**63), 2**63 - 1)}
+_serials = itertools.count(1)
+
+
+class Size:
+    __slots__ = ("terms", "_hash", "_bounds")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+        self._bounds: tuple[int, int] | None = None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Size) and self.terms == other.terms)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _sum(self.terms + _terms(other))
+
+    __radd__ = __add__
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _sum((tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in _terms(other))
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __le__(self, other: Dim) -> bool:
+        return _decide(self, other)
+
+    def __ge__(self, other: Dim) -> bool:
+        return _decide(other, self)
+
+    def __lt__(self, other: Dim) -> bool:
+        return _decide(self + 1, other)
+
+    def __gt__(self, other: Dim) -> bool:
+        return _decide(other + 1, self)
+
+    def __bool__(self) -> bool:
+        if differ(self, 0):
+            return True
+        raise Decline(f"{self} may be zero")
+
+    def __repr__(self) -> str:
+        return _text(self.terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one atom that this size is, if it is no more than that."""
+        (monomial, coefficient), *others = self.terms
+        return monomial[0] if not others and coefficient == 1 and len(monomial) == 1 else None
+
+    @property
+    def name(self) -> str | None:
+        """The name that the model gave this size."""
+        atom = self.atom
+        return atom[1] if atom and atom[0] == "named" else None
+
+
+Dim: TypeAlias = int | Size
+
+
+def symbol(name: str) -> Size:
+    return _of_atom(("named", name))
+
+
+def unknown() -> Size:
+    """A size equal to no other."""
+    return _of_atom(("unknown", next(_serials)))
+
+
+def any_integer() -> Size:
+    """An element of a tensor that only running the model reveals; unlike a size, it may be negative."""
+    return _of_atom(("integer", next(_serials)))
+
+
+def watermark() -> int:
+    """A moment in time, for `made_since`."""
+    return next(_serials)
+
+
+def made_since(dim: Dim, mark: int) -> bool:
+    atom = dim.atom if isinstance(dim, Size) else None
+    return atom is not None and atom[0] == "unknown" and atom[1] > mark
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def exact_divide(a: Dim, b: Dim) -> Dim | None:
+    """a / b if b divides a whatever the symbols stand for, else None."""
+    if a == b != 0:
+        return 1
+    divisor = _terms(b)
+    if not divisor:
+        return None
+    # Long division by the leading term; graded order makes that well founded.
+    lead, lead_coefficient = max(divisor, key=_graded)
+    quotient: Dim = 0
+    for _ in range(_MAX_ATOMS):
+        if a == 0:
+            return quotient
+        monomial, coefficient = max(_terms(a), key=_graded)
+        rest = list(monomial)
+        for atom in lead:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % lead_coefficient:
+            return None
+        step = _sum([(tuple(rest), coefficient // lead_coefficient)])
+        quotient, a = quotient + step, a - step * b
+    return None
+
+
+def ceil_divide(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return a if at_most(a, b) else b if at_most(b, a) else _combine("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return b if at_most(a, b) else a if at_most(b, a) else _combine("max", a, b)
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that results where a and b meet in a broadcast, given that the model runs."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) and isinstance(b, int):
+        raise Decline(f"sizes {a} and {b} do not broadcast")
+    return a if isinstance(a, int) else b if isinstance(b, int) else _combine("broadcast", a, b)
+
+
+def bounds(dim: Dim) -> tuple[int, int]:
+    if not isinstance(dim, Size):
+        return dim, dim
+    if dim._bounds is None:
+        dim._bounds = _bounds(dim.terms)
+    return dim._bounds
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether a <= b is provable."""
+    if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:
+        return True
+    return any(at_most(part, b) for part in _arguments("min", a)) or any(
+        at_most(a, part) for part in _arguments("max", b)
+    )
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether a != b is provable."""
+    low, high = bounds(a - b)
+    return low > 0 or high < 0
+
+
+def substitute(dim: Dim, values: Mapping[Size, Dim]) -> Dim:
+    """Replace symbols by the given sizes."""
+
+    def of_terms(terms: Terms) -> Dim:
+        total: Dim = 0
+        for monomial, coefficient in terms:
+            total = total + coefficient * product(map(of_atom, monomial))
+        return total
+
+    def of_atom(atom: Atom) -> Dim:
+        if atom[0] in _SYMBOL_BOUNDS:
+            return values.get(_of_atom(atom), _of_atom(atom))
+        combine = {"floordiv": _floor_divide, "min": minimum, "max": maximum, "broadcast": broadcast}[atom[0]]
+        result, *others = map(of_terms, atom[1:])
+        for other in others:
+            result = combine(result, other)
+        return result
+
+    return of_terms(dim.terms) if isinstance(dim, Size) else dim
+
+
+def _of_atom(atom: Atom) -> Size:
+    return Size((((atom,), 1),))
+
+
+def _terms(dim: Dim) -> Terms:
+    if isinstance(dim, Size):
+        return dim.terms
+    return (((), int(dim)),) if dim else ()
+
+
+def _graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    return len(term[0]), term[0][::-1]
+
+
+def _sum(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    canonical = tuple(sorted(term for term in total.items() if term[1]))
+    if not canonical or not canonical[-1][0]:
+        return canonical[0][1] if canonical else 0
+    size = Size(canonical)
+    if _count_atoms(canonical) <= _MAX_ATOMS:
+        return size
+    return unknown() if bounds(size)[0] >= 0 else any_integer()
+
+
+def _count_atoms(terms: Terms) -> int:
+    return sum(
+        1 if atom[0] in _SYMBOL_BOUNDS else 1 + sum(map(_count_atoms, atom[1:]))
+        for monomial, _ in terms
+        for atom in monomial
+    )
+
+
+def _arguments(kind: str, dim: Dim) -> list[Dim]:
+    atom = dim.atom if isinstance(dim, Size) else None
+    return [_sum(terms) for terms in atom[1:]] if atom and atom[0] == kind else []
+
+
+def _combine(kind: str, a: Dim, b: Dim) -> Dim:
+    """Apply an associative, commutative and idempotent operation."""
+    arguments = {_terms(part) for dim in (a, b) for part in _arguments(kind, dim) or [dim]}
+    return _sum([(((kind, *sorted(arguments)),), 1)])
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if b == 0:
+        raise Decline("division by zero")
+    if (exact := exact_divide(a, b)) is not None:
+        return exact
+    if isinstance(b, Size):
+        return _sum([((("floordiv", _terms(a), b.terms),), 1)])
+    if b < 0:
+        return _floor_divide(-a, -b)
+    whole = _sum((monomial, coefficient // b) for monomial, coefficient in _terms(a))
+    rest = a - whole * b
+    if bounds(rest)[0] // b == bounds(rest)[1] // b:
+        return whole + bounds(rest)[0] // b
+    # (x // c + k) // b is (x + c k) // (c b), which keeps chains of strided layers flat.
+    constant = dict(_terms(rest)).get((), 0)
+    match _arguments("floordiv", rest - constant):
+        case [inner, int(divisor)]:
+            return whole + _floor_divide(inner + divisor * constant, divisor * b)
+    common = math.gcd(b, *(coefficient for monomial, coefficient in _terms(rest) if monomial))
+    reduced = _sum((monomial, coefficient // common) for monomial, coefficient in _terms(rest))
+    return whole + _sum([((("floordiv", _terms(reduced), _terms(b // common)),), 1)])
+
+
+def _decide(a: Dim, b: Dim) -> bool:
+    if at_most(a, b):
+        return True
+    if at_most(b + 1, a):
+        return False
+    raise Decline(f"cannot tell whether {a} <= {b}")
+
+
+def _bounds(terms: Terms) -> tuple[int, int]:
+    low = high = 0
+    for monomial, coefficient in terms:
+        least = most = coefficient
+        for atom in monomial:
+            corners = [x * y for x in (least, most) for y in _atom_bounds(atom)]
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    return low, high
+
+
+def _atom_bounds(atom: Atom) -> tuple[int, int]:
+    kind = atom[0]
+    if kind in _SYMBOL_BOUNDS:
+        return _SYMBOL_BOUNDS[kind]
+    lows, highs = zip(*map(_bounds, atom[1:]), strict=True)
+    if kind != "floordiv":
+        return (max if kind == "max" else min)(lows), (min if kind == "min" else max)(highs)
+    if lows[1] < 0:
+        magnitude = max(abs(lows[0]), abs(highs[0]))
+        return -magnitude, magnitude
+    corners = [a // max(b, 1) for a in (lows[0], highs[0]) for b in (lows[1], highs[1])]
+    return min(corners), max(corners)
+
+
+def _text(terms: Terms) -> str:
+    def atom_text(atom: Atom) -> str:
+        if atom[0] in _SYMBOL_BOUNDS:
+            return str(atom[1]) if atom[0] == "named" else "?"
+        return f"{atom[0]}({', '.join(map(_text, atom[1:]))})"
+
+    def term_text(monomial: Monomial, coefficient: int) -> str:
+        factors = "*".join(map(atom_text, monomial))
+        return {1: "", -1: "-"}.get(coefficient, f"{coefficient}*") + factors if monomial else str(coefficient)
+
+    ordered = sorted(terms, key=lambda term: not term[0])
+    return "+".join(term_text(*term) for term in ordered).replace("+-", "-") or "0"

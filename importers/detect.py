@@ -1,0 +1,86 @@
+"""Which format a file is in, from its content."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections import Counter
+from typing import Any
+
+from gir import storage, wire
+from gir.errors import GirError
+from gir.storage import Stored
+
+_HEAD_BYTES = 1 << 16
+_FOREIGN = {
+    rb"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
+    rb"\x89HDF": "it is an HDF5 file; export it from Keras as a SavedModel with `model.export(folder)`",
+    rb"PK\x03\x04": "it is a zip archive, such as a .keras or PyTorch file; export it as a SavedModel or to ONNX",
+    rb"\x80[\x02-\x05]": "it is a Python pickle, such as a PyTorch file; export it with `torch.onnx.export`",
+    rb"....TFL3": "it is a TensorFlow Lite file; give gir the model that it was converted from",
+    rb"....ORTM": "it is in ONNX Runtime's own format; give gir the .onnx file that it was converted from",
+    rb"GGUF": "it is a GGUF file, which holds no graph",
+    rb"....\x00\x00\x00\x00\{\"": "it is a safetensors file, which holds no graph",
+    rb"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "it is a web page; the download probably failed",
+    rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
+}
+_TEXT_FIELDS = {
+    "graphdef": "node library versions version debug_info",
+    "metagraph": "meta_info_def graph_def saver_def collection_def signature_def asset_file_def object_graph_def",
+    "saved_model": "saved_model_schema_version meta_graphs",
+    "onnx": "ir_version opset_import producer_name graph",
+}
+_FIRST_FIELD = re.compile(rb"(?:\s|#[^\n]*+\n)*+([a-z_]+)\s*[:{<]")
+_OP_TYPE = re.compile(rb"[A-Za-z_][\w>.\-/]*")
+
+
+def detect(data: Stored) -> tuple[str, bool]:
+    """Return the format, and whether it is text."""
+    head = bytes(storage.view(data)[:_HEAD_BYTES])
+    if not head.removeprefix(codecs.BOM_UTF8).strip():
+        raise GirError("it is empty")
+    for signature, advice in _FOREIGN.items():
+        if re.match(signature, head, re.DOTALL):
+            raise GirError(advice)
+    if first := _FIRST_FIELD.match(head.removeprefix(codecs.BOM_UTF8)):
+        for name, fields in _TEXT_FIELDS.items():
+            if first[1].decode() in fields.split():
+                return name, True
+    return _binary_format(data), False
+
+
+def _binary_format(data: Stored) -> str:
+    counts: Counter[tuple[int, int]] = Counter()
+    first: dict[int, Stored] = {}
+    for number, wire_type, payload in wire.records(data):
+        counts[number, wire_type] += 1
+        if wire_type == wire.LENGTH:
+            first.setdefault(number, payload)
+        if counts[1, wire.LENGTH] > 1:
+            return "graphdef"
+    if 1 in first:
+        return "graphdef" if _is_node(first[1]) or 2 not in first else "metagraph"
+    if 7 in first and (counts[1, wire.VARINT] or 8 in first):
+        return "onnx"
+    if 2 in first and counts[1, wire.VARINT] and not counts.keys() - {(1, wire.VARINT), (2, wire.LENGTH)}:
+        return "saved_model"
+    if not counts[1, wire.VARINT] and (2 in first or 4 in first):
+        # Field 2 is a metagraph's graph, or the library of a graph with no nodes.
+        inner = (payload for number, _, payload in wire.records(first.get(2, b"")) if number == 1)
+        return "metagraph" if _is_node(next(inner, b"")) else "graphdef"
+    raise GirError("it is not a TensorFlow or ONNX model, or it is cut short")
+
+
+def _is_node(data: Stored) -> bool:
+    return any(number == 2 and _OP_TYPE.fullmatch(storage.read(payload)) for number, _, payload in wire.records(data))
+
+
+def text_to_binary(data: Stored, message: Any, pool: Any) -> bytes:
+    from google.protobuf import text_format
+
+    try:
+        text_format.Merge(storage.read(data).decode("utf-8-sig"), message, descriptor_pool=pool)
+    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        raise GirError(f"its text cannot be read: {' '.join(str(error).split())[:300]}") from None
+    return message.SerializeToString(deterministic=True)  # type: ignore[no-any-return]

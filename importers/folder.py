@@ -1,0 +1,24 @@
+"""The files that a model may refer to: those in its own folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path, PureWindowsPath
+
+from gir.errors import GirError
+
+
+def path_within(model_file: Path, location: str) -> Path:
+    """The path of a file that the model names, which must not lead out of the model's folder.
+
+    A link may also lead to the folder where the model file itself really is, as in a Hugging Face cache.
+    """
+    spelled = PureWindowsPath(location)  # Knows both kinds of separator, and drives.
+    if not location or "\0" in location or spelled.anchor or ".." in spelled.parts:
+        raise GirError(f"it refers to {location!r}, which is outside its own folder")
+    path = model_file.parent / location
+    real = Path(os.path.realpath(path))
+    homes = (os.path.realpath(model_file.parent), os.path.dirname(os.path.realpath(model_file)))
+    if not any(real.is_relative_to(home) for home in homes):
+        raise GirError(f"{location!r} is a link to {real}, outside the model's folder; replace the link with the file")
+    return path

@@ -1,0 +1,1 @@
+"""IR to IR: the passes, their registry, and the pipelines."""

@@ -1,0 +1,76 @@
+"""Keeping only what the outputs need."""
+
+from __future__ import annotations
+
+from gir.edit import Edit
+from gir.errors import Decline
+from gir.graph import Graph
+from gir.model import Model
+from gir.node import Node
+from gir.ops.base import Effect
+from gir.ops.sources import Identity, Input
+from gir.passes.interface import cut_at_inputs, freeze_defaults
+from gir.passes.registry import Context, graph_pass
+from gir.passes.rules.passthrough import require_removable
+
+
+@graph_pass()
+def extract(context: Context) -> None:
+    """Cut the graph at the named inputs, and drop whatever the outputs do not need."""
+    cut_at_inputs(context)
+    freeze_defaults(context)
+    graph, options = context.model.graph, context.options
+    narrowed = bool(options.inputs or options.outputs or context.model.signatures)
+    remove_unneeded(context.model, drop_effects=bool(options.outputs))
+    if narrowed:
+        named = {graph.value(name) for name in options.inputs}
+        for value in list(graph.inputs):
+            if value not in named and not value.node.used:
+                sources = value.node.sources()
+                graph.remove(value.node)
+                graph.remove_unused(sources)
+
+
+@graph_pass()
+def prune(context: Context) -> None:
+    """Route readers around pass-through nodes, and drop whatever the outputs do not need.
+
+    With no outputs named, any node might be fetched: none is removed, only bypassed.
+    """
+    for graph in list(context.model.graphs()):
+        for node in graph.sorted():
+            if isinstance(node.op, Identity) and node.pure and not node.pinned:
+                _bypass(context, node)
+    if context.outputs_named:
+        extract(context)
+
+
+def _bypass(context: Context, node: Node) -> None:
+    edit = Edit(node.graph, node, "prune")
+    edit.removes_dead = edit.may_rename = False
+    try:
+        require_removable(node, keep_gradient_stops=False)
+        edit.replace(node.output, node.operands[0])
+        context.trace.commit(edit)
+    except Decline as reason:
+        context.trace.declined("prune", node, reason)
+
+
+def remove_unneeded(model: Model, drop_effects: bool = False) -> None:
+    """Remove each node that no pin needs. Inputs stay, and so do effects wherever they would run unasked."""
+    for graph in reversed(list(model.graphs())):
+        runs_effects = graph is not model.graph or (model.dialect.runs_unused_nodes and not drop_effects)
+        needed = _needed(graph, runs_effects)
+        unneeded = [node for node in graph.nodes if node not in needed]
+        for node in unneeded:
+            graph.remove(node)
+
+
+def _needed(graph: Graph, runs_effects: bool) -> set[Node]:
+    roots = [node for node in graph.nodes if node.pins and node.pinned]
+    roots += [value.node for value in graph.inputs]
+    needed = graph.ancestors(roots)
+    if runs_effects and len(needed) < len(graph):
+        effects = [node for node in graph.nodes if node not in needed and node.effect is Effect.WRITES]
+        needed |= graph.ancestors(node for node in effects if not isinstance(node.op, Input))
+    return needed

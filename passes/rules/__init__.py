@@ -1,0 +1,1 @@
+"""Local rewrites on neutral operators, one module a subject. They all share one fixed point."""

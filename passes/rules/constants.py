@@ -1,0 +1,47 @@
+"""Constant folding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gir.analysis import folding
+from gir.edit import Edit
+from gir.node import Node, Value
+from gir.ops.base import Op, Opaque
+from gir.ops.sources import Constant
+from gir.passes.registry import RuleSet
+from gir.patterns import Search
+
+constant_folding = RuleSet(
+    "constant_folding", "Compute what does not depend on the inputs, unless that bloats the file."
+)
+
+
+def _might_fold(node: Node, memory: object) -> dict[str, Any] | None:
+    if not node.outputs or type(node.op) in (Constant, Opaque) or not node.pure:
+        return None
+    if node.output.tensor is None:
+        for operand in node.operands:
+            if operand is not None and operand.tensor is None:
+                return None
+    return {}
+
+
+@constant_folding.rule(Search(_might_fold))
+def fold_constant(b: Edit, node: Node, op: Op) -> list[Value | None] | None:
+    tensors = [value.tensor for value in node.outputs]
+    if any(value.used and value.tensor is None for value in node.outputs):
+        types = [value.type for value in node.outputs]
+        tensors = list(folding.fold(op, node.operands, types, folding.GROWTH_ALLOWANCE + _bytes_freed(node)))
+    elif sum(tensor.stored_bytes for tensor in tensors if tensor) > folding.GROWTH_ALLOWANCE + _bytes_freed(node):
+        return None
+    return [
+        b.constant(tensor) if tensor and value.used else None
+        for value, tensor in zip(node.outputs, tensors, strict=False)
+    ]
+
+
+def _bytes_freed(node: Node) -> int:
+    """The size of the constants that only this node reads."""
+    own = {x for x in node.operands if x and not x.node.pinned and all(reader is node for reader, _ in x.uses)}
+    return sum(value.op.tensor.stored_bytes for value in own if isinstance(value.op, Constant))
