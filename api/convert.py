@@ -1,23 +1,131 @@
-"""Converting between frameworks."""
+"""Converting a model to another format."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gir import formats
-from gir.api.optimize import optimize
-from gir.model import DEFAULT_OPSET, Model
-from gir.passes.translate import translate
+from gir.api.io import collector_paused
+from gir.api.optimize import Report, optimize
+from gir.errors import GirError
+from gir.model import DEFAULT_OPSET, Model, Signature
+from gir.node import Value
+from gir.ops.sources import Input
+from gir.passes.pipeline import Step
+from gir.passes.translate import Translator, Unsupported
+from gir.trace import Trace
+
+SERVING_KEY = "serving_default"
+_OLDEST_OPSET = 13
+_MAX_EXPANSIONS = 4  # A schema's body may use operators that have bodies themselves.
 
 
-def convert(model: Model, format: str, opset: int = DEFAULT_OPSET, **options: Any) -> Model:
-    """A new model for that format, optimized before and after. The other keywords are those of `optimize`."""
-    source = model.copy()
-    optimize(source, **options)
-    target = Model(formats.named(format).dialect, opset)
-    suffix = "" if source.dialect.names_values else ":0"
-    inputs = {value.name + suffix: value for value in source.graph.inputs}
-    outputs = {pin.name if ":" in pin.name else pin.name + suffix: pin.value for pin in source.graph.outputs}
-    translate(source, target, inputs, outputs)
-    optimize(target)
-    return target
+class Interface(NamedTuple):
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+
+
+def convert(model: Model, format: str, opset: int | None = None, **options: Any) -> Model:
+    """A new model for that format. Across frameworks it is optimized; the other keywords are those of `optimize`."""
+    return convert_with_report(model.copy(), format, opset, **options)[0]
+
+
+@collector_paused()
+def convert_with_report(
+    model: Model, format: str, opset: int | None = None, trace: Trace | None = None, **options: Any
+) -> tuple[Model, Report]:
+    """Like `convert`, but it uses the given model up."""
+    target = formats.named(format)
+    trace = trace or Trace()
+    if target.dialect == model.dialect.name:
+        return model, _within_framework(model, target, opset, trace, options)
+    if opset is not None and (target.dialect != "onnx" or opset < _OLDEST_OPSET):
+        raise GirError(f"--opset is for ONNX output, which conversion writes from opset {_OLDEST_OPSET} on")
+
+    # What concerns the result waits until it exists.
+    later = {
+        name: options.pop(name) for name in ("device", "layout", "inputs_as", "outputs_as", "dtype") if name in options
+    }
+    if len(model.signatures) > 1 and not options.get("signatures") and not options.get("outputs"):
+        options["signatures"] = [_only_signature(model)]
+    first = optimize(model, trace=trace, target_format=target.name, **options)
+    interface = _interface(model, options)
+    result = _translate(model, interface, target.dialect, opset or DEFAULT_OPSET, trace)
+    result.format = target.name
+    kept = {name: options[name] for name in ("fast_math", "skip", "after_each") if name in options}
+    second = optimize(result, trace=trace, target_format=target.name, **kept, **later)
+    if not result.dialect.names_values:
+        graph = result.graph
+        inputs = {key: graph.pin(value, "signature") for key, value in zip(interface.inputs, graph.inputs, strict=True)}
+        outputs = {
+            key: graph.pin(pin.value, "signature") for key, pin in zip(interface.outputs, graph.outputs, strict=True)
+        }
+        result.signatures[SERVING_KEY] = Signature(inputs, outputs)
+    return result, Report(first.before, second.after, first.steps + second.steps, trace, first.notes + second.notes)
+
+
+def _within_framework(
+    model: Model, target: formats.Format, opset: int | None, trace: Trace, options: dict[str, Any]
+) -> Report:
+    """A copy, changed only as far as the options ask."""
+    cuts = any(options.get(name) for name in ("inputs", "outputs", "input_shapes", "signatures"))
+    lays_out = any(options.get(name) for name in ("device", "layout", "inputs_as", "outputs_as"))
+    steps = [Step("extract")] * cuts + [Step("layout")] * lays_out
+    if steps or opset is not None:
+        return optimize(model, passes=steps, opset=opset, trace=trace, target_format=target.name, **options)
+    counts = model.operator_counts()
+    return Report(counts, counts, [], trace, [])
+
+
+def _only_signature(model: Model) -> str:
+    callable_ones = [key for key in model.signatures if not key.startswith("__")]
+    if SERVING_KEY in callable_ones or len(callable_ones) == 1:
+        return SERVING_KEY if SERVING_KEY in callable_ones else callable_ones[0]
+    raise GirError(f"an ONNX model has one signature; choose with --signature among {', '.join(callable_ones)}")
+
+
+def _interface(model: Model, options: dict[str, Any]) -> Interface:
+    graph = model.graph
+    if graph.dialect.names_values:
+        return Interface({value.name: value for value in graph.inputs}, {pin.name: pin.value for pin in graph.outputs})
+
+    def as_tensor(value: Value) -> str:
+        return f"{value.node.name}:{value.index}"
+
+    outputs = {as_tensor(pin.value): pin.value for pin in graph.outputs}
+    fed = [graph.value(name) for name in options.get("inputs", ())]
+    inputs = {as_tensor(value): value for value in fed}
+    signatures = [signature for key, signature in model.signatures.items() if not key.startswith("__")]
+    if signatures and not options.get("outputs"):
+        keyed, outputs = ({key: pin.value for key, pin in side.items()} for side in signatures[0])
+        inputs = {key: value for key, value in keyed.items() if not fed or value.uses} | inputs
+    if not outputs:
+        raise GirError("the model has no tensor for an output; name some with --outputs")
+    known = set(inputs.values())
+    feeds_a_cut = {
+        value for value in graph.inputs if value.uses and all(reader.output.fed for reader in value.consumers)
+    }
+    inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
+    for name in inputs.keys() & outputs.keys():
+        if inputs[name] is not outputs[name]:
+            raise GirError(
+                f"{name!r} names both an input and an output, which ONNX cannot; name tensors with --outputs"
+            )
+    return Interface(inputs, outputs)
+
+
+def _translate(model: Model, interface: Interface, dialect: str, opset: int, trace: Trace) -> Model:
+    from gir.api.schema_bodies import call_schema_bodies
+
+    for remaining in reversed(range(_MAX_EXPANSIONS)):
+        result = Model(dialect, opset)
+        try:
+            Translator(result).translate(model.graph, *interface)
+        except Unsupported as unsupported:
+            if not remaining or not call_schema_bodies(model, unsupported.nodes):
+                raise
+            optimize(model, passes=["inline", "remove_passthrough", "constant_folding"], trace=trace)
+            interface = _interface(model, {})
+        else:
+            break
+    return result

@@ -42,6 +42,7 @@ def optimize(
     *,
     passes: Sequence[str | Step] | None = None,
     skip: Sequence[str] = (),
+    opset: int | None = None,
     trace: Trace | None = None,
     after_each: Hook | None = None,
     **options: Any,
@@ -51,6 +52,8 @@ def optimize(
     context = Context(model, Options(**options), trace)
     context.skipped = _known_names(skip)
     steps = pipeline.OPTIMIZE if passes is None else [Step(step) if isinstance(step, str) else step for step in passes]
+    if opset is not None:
+        steps = [Step("inline"), Step("set_opset", {"version": opset}), *steps]
     before = model.operator_counts()
     reports = pipeline.run(context, steps, after_each)
     model.optimized = True

@@ -102,16 +102,19 @@ class Builder:
         node.subgraphs = tuple(item for item in items if isinstance(item, Graph))
         return self.stage(node)
 
-    def input(self, kind: Type) -> Value:
+    def input(self, kind: Type, default: Tensor | None = None) -> Value:
         """A new input of the graph."""
-        return self.stage(self.dialect.make_input(self.graph, kind)).output
+        node = self.dialect.make_input(self.graph, kind)
+        if default is not None:
+            self.dialect.give_default(self, node, default)
+        return self.stage(node).output
 
     def adopt(self, value: Value) -> Value:
         """The value itself or, for a literal, a constant node that holds it."""
         if value.node.graph is not None:
             return value
         if value not in self._constants:
-            tensor = value.op.tensor  # type: ignore[attr-defined]
+            tensor = value.op.tensor
             node = self.stage(self.dialect.make_constant(tensor))
             self._constants[value] = inference.as_constant(node, tensor)
         return self._constants[value]

@@ -218,14 +218,21 @@ class Edit(Builder):
         scope = f"{root.title}/" if root else ""
         sources = dict.fromkeys([root, *self.matched] if root else self.matched)
         origin = Origin(self.rule, tuple(node.title for node in sources))
+        reserved = {self.dialect.legal_name(name) for name in self._wanted.values()}
+
+        def free_name(wanted: str | None, otherwise: str) -> str:
+            name = self.dialect.legal_name(wanted or otherwise)
+            if name in reserved and name != wanted:  # It belongs to the one that asked for it just so.
+                name = name if wanted and name not in self._wanted.values() else f"{name}_"
+            return graph.fresh_name(name)
+
         for node in nodes:
-            wanted = self._wanted.get(node) or (not by_value and node.outputs and self._wanted.get(node.output))
-            node.name = graph.fresh_name(wanted or node.name or scope[-_MAX_SCOPE:].lstrip("/_-") + node.op_type)
+            wanted = self._wanted.get(node) or (None if by_value or not node.outputs else self._wanted.get(node.output))
+            node.name = free_name(wanted, node.name or scope[-_MAX_SCOPE:] + node.op_type)
             node.origin = node.origin or origin
-            if by_value:
-                for value in node.outputs:
-                    default = f"{node.name}:{value.index}" if value.index else node.name
-                    value.label = graph.fresh_name(self._wanted.get(value) or value.label or default)
+            for value in node.outputs if by_value else ():
+                default = f"{node.name}:{value.index}" if value.index else node.name
+                value.label = free_name(self._wanted.get(value), value.label or default)
             graph.add(node)
             if node.op_type in self.dialect.input_op_types:
                 graph.inputs.append(node.output)

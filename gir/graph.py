@@ -327,9 +327,9 @@ class Graph:
         node.changed_attrs = frozenset(attrs) | (node.changed_attrs or frozenset())
         self.touch(node)
 
-    def set_op_type(self, node: Node, op_type: str) -> None:
+    def set_op_type(self, node: Node, op_type: str, domain: str | None = None) -> None:
         """Change the native operator. If types may change with it, call `Model.forget_types` afterwards."""
-        node.op_type = op_type
+        node.op_type, node.domain = op_type, node.domain if domain is None else domain
         self.touch(node)
 
     def set_device(self, node: Node, device: str) -> None:

@@ -37,6 +37,11 @@ def read_onnx(model: Model, data: Stored) -> None:
     reader.read_graph(model.graph, envelope.shell.payloads.pop(fields.MODEL_GRAPH, [b""])[-1], [])
 
 
+def read_function(model: Model, data: Stored) -> None:
+    """Add a local function."""
+    _Reader(model).read_function(data)
+
+
 class _Reader:
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -102,7 +107,7 @@ class _Reader:
 
     def _read_nodes(self, graph: Graph, records: list[Stored], scopes: Scopes) -> None:
         scope = scopes[0]
-        parsed = []
+        parsed: list[tuple[Node, list[str], tuple[Stored, ...]]] = []
         for record in records:
             if isinstance(record, bytes):
                 message = wire.parse(messages.ShallowNode, record)

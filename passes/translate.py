@@ -2,42 +2,130 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from gir import dtypes
 from gir.edit import Edit
 from gir.errors import Decline, GirError, require
+from gir.graph import Graph
 from gir.model import Model
-from gir.node import Node, Value
+from gir.node import MISSING, STRUCTURAL, Node, Value
 from gir.ops.base import Opaque
 from gir.ops.sources import Constant, Input
+from gir.types import Kind
 
 
-def translate(source: Model, target: Model, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
-    """Build in the empty `target` what computes these outputs of `source` from these inputs, under these names."""
-    edit = Edit(target.graph, rule="translate", lowering=True)
-    mapped = {value: edit.add_input(name, value.type) for name, value in inputs.items()}
-    unsupported: dict[str, str] = {}
-    for node in source.graph.sorted():
-        if not all(value in mapped for value in node.outputs):
+class Unsupported(GirError):
+    """The nodes that cannot be translated, each with the reason."""
+
+    def __init__(self, nodes: Mapping[Node, str]) -> None:
+        self.nodes = nodes
+        by_type: dict[str, list[Node]] = {}
+        for node in nodes:
+            by_type.setdefault(node.op_type, []).append(node)
+        lines = [
+            f"  {op_type} (node {first.title!r}{f' and {len(rest)} more' if rest else ''}): {nodes[first]}"
+            for op_type, (first, *rest) in by_type.items()
+        ]
+        advice = "Leave them out by cutting the graph with --inputs and --outputs, or add mappings with --plugin."
+        super().__init__("\n".join(["these operators cannot be converted:", *lines, advice]))
+
+
+class Translator:
+    """Builds in an empty model what a model of another dialect computes."""
+
+    def __init__(self, target: Model) -> None:
+        self.target = target
+        self.unsupported: dict[Node, str] = {}
+
+    def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
+        """The main graph, with these inputs and outputs under these names."""
+        edit = Edit(self.target.graph, rule="translate", lowering=True)
+        mapped: dict[Value, Value] = {}
+        for name, value in inputs.items():
             try:
-                mapped.update(zip(node.outputs, _translate_node(edit, node, mapped), strict=False))
+                mapped[value] = _known_as(_input(edit, name, value), value)
             except Decline as reason:
-                unsupported.setdefault(node.op_type, f"{node.op_type} (node {node.title!r}): {reason}")
-                mapped.update({value: edit.input(value.type) for value in node.outputs})
-    if unsupported:
-        raise GirError("these operators cannot be converted:\n  " + "\n  ".join(unsupported.values()))
-    for name, value in outputs.items():
-        edit.add_output(mapped[value], name)
-    edit.commit()
+                self._refuse(value.node, reason, edit, mapped)
+        needed = _needed(outputs.values(), mapped)
+        self.translate_nodes(edit, (node for node in source.sorted() if node in needed), mapped)
+        if self.unsupported:
+            raise Unsupported(self.unsupported)
+        aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
+        for name, value in outputs.items():
+            if name not in aliases:
+                edit.add_output(mapped[value], name)
+        edit.commit()
+        graph = self.target.graph
+        made = iter(graph.outputs)
+        graph.outputs = [graph.pin(mapped[outputs[n]], "output", n) if n in aliases else next(made) for n in outputs]
+
+    def translate_nodes(self, edit: Edit, nodes: Iterable[Node], mapped: dict[Value, Value]) -> None:
+        """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
+        for node in nodes:
+            first_new = len(edit.pending)
+            try:
+                results = self._results(edit, node, mapped)
+                require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
+                for value, result in zip(node.outputs, results, strict=False):
+                    mapped.setdefault(value, _known_as(result, value))
+            except Decline as reason:
+                self._refuse(node, reason, edit, mapped)
+            else:
+                _name_after(node, edit, first_new)
+
+    def _results(self, edit: Edit, node: Node, mapped: Mapping[Value, Value]) -> list[Value]:
+        op = node.op
+        if isinstance(op, Opaque):
+            raise Decline(op.reason)
+        if isinstance(op, Constant):
+            require(not op.tensor.problem, op.tensor.problem)
+            return [edit.constant(op.tensor)]
+        require(not isinstance(op, Input), "it is needed, but is not among the inputs")
+        return edit.results(op, *(mapped.get(value, value) if value else None for value in node.operands))
+
+    def _refuse(self, node: Node, reason: Decline, edit: Edit, mapped: dict[Value, Value]) -> None:
+        # What follows an operator of unknown results usually fails for that reason alone, which is not worth listing.
+        blind = any(v and v.node in self.unsupported and v.dtype is dtypes.unknown for v in node.inputs)
+        if isinstance(node.op, Opaque) or not blind:
+            self.unsupported[node] = str(reason)
+        stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
+        stand_in.inferred = True
+        for value, result in zip(node.outputs, stand_in.outputs, strict=True):
+            result._type = value.type
+            mapped[value] = result
 
 
-def _translate_node(edit: Edit, node: Node, mapped: Mapping[Value, Value]) -> list[Value]:
-    op = node.op
-    if isinstance(op, Opaque):
-        raise Decline(op.reason)
-    if isinstance(op, Constant):
-        return [edit.constant(op.tensor)]
-    require(not isinstance(op, Input), "it is not among the inputs")
-    results = edit.results(op, *(mapped.get(value, value) if value else None for value in node.operands))
-    require(not any(value.used for value in node.outputs[len(results) :]), "not all of its results can be had")
-    return results
+def _input(edit: Edit, name: str, value: Value) -> Value:
+    require(value.type.kind is Kind.TENSOR, f"the target has no input that is a {value.type.kind.value}")
+    default = value.node.operands[0].tensor if isinstance(value.op, Input) and value.node.operands else None
+    new = edit.input(value.type, default)
+    edit.keep(new, name)
+    return new
+
+
+def _known_as(new: Value, old: Value) -> Value:
+    """What was known of a value holds for its translation, and is often more than the target's rules can tell."""
+    if old.type.kind is new.type.kind is Kind.TENSOR:
+        require(not old.type.contradicts(new.type), f"it would give a {new.type} in place of a {old.type}")
+        if old.shape is not None and new.tensor is None:
+            new._type = new.type.with_shape(old.shape)
+    return new
+
+
+def _name_after(source: Node, edit: Edit, first_new: int) -> None:
+    made = edit.pending[first_new:]
+    for node in made:
+        node.name = node.name or (source.title if node is made[-1] else f"{source.title}/{node.op_type}")
+
+
+def _needed(outputs: Iterable[Value], inputs: Mapping[Value, Value]) -> set[Node]:
+    needed: set[Node] = set()
+    pending = [value.node for value in outputs if value not in inputs]
+    while pending:
+        if (node := pending.pop()) not in needed:
+            needed.add(node)
+            read = [*node.inputs, *(value for graph in node.subgraphs for value in graph.captured)]
+            pending += [value.node for value in read if value is not None and value not in inputs]
+            pending += [other for other in node.controls if not any(value in inputs for value in other.outputs)]
+    return needed

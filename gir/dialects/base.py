@@ -205,3 +205,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def make_input(self, graph: Graph, kind: Type) -> Node: ...
+
+    @abstractmethod
+    def give_default(self, b: Builder, new_input: Node, default: Tensor) -> None: ...
+
+    def legal_name(self, name: str) -> str:
+        """The name, changed as little as the format demands."""
+        return name

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gir import dtypes, wire
+from gir.builder import Builder
 from gir.dialects.base import Dialect
 from gir.dialects.onnx import codec
 from gir.dtypes import DType
@@ -150,6 +151,9 @@ class Onnx(Dialect):
     def make_input(self, graph: Graph, kind: Type) -> Node:
         require(kind.kind is not Kind.TENSOR or kind.dtype in codec.DTYPE_CODES, f"ONNX has no {kind.dtype}")
         return Node(INPUT, attrs={"type": kind}, domain=STRUCTURAL)
+
+    def give_default(self, b: Builder, new_input: Node, default: Tensor) -> None:
+        new_input.attrs = {**new_input.attrs, "default": default}
 
 
 onnx = Onnx()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from gir import dtypes
 from gir.attributes import FunctionRef
+from gir.builder import Builder
 from gir.dialects.base import Dialect
 from gir.dialects.tf import codec
 from gir.dialects.tf.signature import OpSignature, Port
@@ -18,6 +20,7 @@ from gir.ops.base import Effect
 from gir.tensor import Tensor
 from gir.types import Type
 
+_FORBIDDEN = re.compile(r"[^A-Za-z0-9_./>-]")
 # Marked stateful, but all they do is hand out a handle or a random draw.
 _FRESH_PREFIXES = ("VarHandleOp", "Variable", "HashTable", "MutableHashTable", "MutableDenseHashTable", "Random")
 _FRESH = {"TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial"}
@@ -112,6 +115,13 @@ class TensorFlow(Dialect):
         if graph is not graph.model.graph:
             return Node(INPUT, attrs={"dtype": kind.dtype}, domain=STRUCTURAL)
         return Node("Placeholder", attrs={"dtype": kind.dtype, "shape": codec.shape_attr(kind.shape)})
+
+    def give_default(self, b: Builder, new_input: Node, default: Tensor) -> None:
+        new_input.op_type, new_input.inputs = "PlaceholderWithDefault", (b.adopt(b.constant(default)),)
+
+    def legal_name(self, name: str) -> str:
+        name = _FORBIDDEN.sub("_", name)
+        return name if name[:1].isalnum() or name.startswith(".") else f"n{name}"
 
 
 def function_refs(node: Node) -> Iterator[FunctionRef]:

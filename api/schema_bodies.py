@@ -1,0 +1,54 @@
+"""Spelling an ONNX operator out as the function that its schema defines it by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from gir.dialects.onnx import codec
+from gir.dialects.onnx.dialect import onnx as dialect
+from gir.importers.onnx import read_function
+from gir.model import Model
+from gir.node import Node
+from gir.tensor import Tensor
+
+_DOMAIN = "gir.expanded"
+
+
+def call_schema_bodies(model: Model, nodes: Iterable[Node]) -> bool:
+    """Make each node that has such a body call it as a local function. Returns whether any did."""
+    found = False
+    for node in nodes:
+        schema = dialect.schema_of(node) if model.dialect is dialect else None
+        if schema is not None and schema.has_body and (body := _body(node)) is not None and body.node:
+            body.domain, body.name = _DOMAIN, f"{node.op_type}_{len(model.functions)}"
+            read_function(model, body.SerializeToString())
+            node.graph.set_attrs(node, {**schema.defaults, **node.attrs})
+            node.graph.set_op_type(node, body.name, _DOMAIN)
+            found = True
+    return found
+
+
+def _body(node: Node) -> Any:
+    import onnx
+
+    opset = node.graph.model.opsets[node.domain]
+    if not onnx.defs.has(node.op_type, opset, node.domain):
+        return None
+    schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    if versions := [version for version in schema.function_opset_versions if version <= opset]:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(max(versions)))
+    versions = [version for version in schema.context_dependent_function_opset_versions if version <= opset]
+    if not versions or node.subgraphs or any(isinstance(value, Tensor) for value in node.attrs.values()):
+        return None
+    call = onnx.NodeProto(
+        op_type=node.op_type,
+        domain=node.domain,
+        input=[value.name if value else "" for value in node.inputs],
+        output=[value.label or "" for value in node.outputs],
+    )
+    for name, value in node.attrs.items():
+        call.attribute.add().ParseFromString(codec.encode_attr(name, value, None))
+    types = [codec.encode_type(value.type).SerializeToString() if value else b"" for value in node.inputs]
+    encoded = schema.get_context_dependent_function_with_opset_version(max(versions), call.SerializeToString(), types)
+    return onnx.FunctionProto.FromString(encoded)
