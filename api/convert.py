@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gir import formats
@@ -30,6 +31,13 @@ def convert(model: Model, format: str, opset: int | None = None, **options: Any)
     return convert_with_report(model.copy(), format, opset, **options)[0]
 
 
+def optimize_for(model: Model, format: str, **options: Any) -> tuple[Model, Report]:
+    """Optimize a model for that format, converting it if need be. It uses the given model up."""
+    if formats.named(format).dialect != model.dialect.name:
+        return convert_with_report(model, format, **options)
+    return model, optimize(model, target_format=format, **options)
+
+
 @collector_paused()
 def convert_with_report(
     model: Model, format: str, opset: int | None = None, trace: Trace | None = None, **options: Any
@@ -46,10 +54,11 @@ def convert_with_report(
     later = {
         name: options.pop(name) for name in ("device", "layout", "inputs_as", "outputs_as", "dtype") if name in options
     }
-    if len(model.signatures) > 1 and not options.get("signatures") and not options.get("outputs"):
-        options["signatures"] = [_only_signature(model)]
+    options = narrow_to_one_signature(model, options)
+    inputs_named, outputs_named = options.get("inputs", ()), options.get("outputs", ())
     first = optimize(model, trace=trace, target_format=target.name, **options)
-    interface = _interface(model, options)
+    interface = interface_of(model, inputs_named, outputs_named)
+    _check_distinct(interface)
     result = _translate(model, interface, target.dialect, opset or DEFAULT_OPSET, trace)
     result.format = target.name
     kept = {name: options[name] for name in ("fast_math", "skip", "after_each") if name in options}
@@ -77,14 +86,18 @@ def _within_framework(
     return Report(counts, counts, [], trace, [])
 
 
-def _only_signature(model: Model) -> str:
-    callable_ones = [key for key in model.signatures if not key.startswith("__")]
-    if SERVING_KEY in callable_ones or len(callable_ones) == 1:
-        return SERVING_KEY if SERVING_KEY in callable_ones else callable_ones[0]
-    raise GirError(f"an ONNX model has one signature; choose with --signature among {', '.join(callable_ones)}")
+def narrow_to_one_signature(model: Model, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with a signature chosen if the model has several."""
+    keys = options.get("signatures") or [key for key in model.signatures if not key.startswith("__")]
+    if not keys or options.get("outputs"):
+        return options
+    if len(keys) > 1 and (options.get("signatures") or SERVING_KEY not in keys):
+        raise GirError(f"choose one signature with --signature: {', '.join(keys)}")
+    return {**options, "signatures": [SERVING_KEY if SERVING_KEY in keys else keys[0]]}
 
 
-def _interface(model: Model, options: dict[str, Any]) -> Interface:
+def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: Sequence[str] = ()) -> Interface:
+    """The inputs and outputs of a model that has been through `extract`, by the names that callers know."""
     graph = model.graph
     if graph.dialect.names_values:
         return Interface({value.name: value for value in graph.inputs}, {pin.name: pin.value for pin in graph.outputs})
@@ -93,10 +106,10 @@ def _interface(model: Model, options: dict[str, Any]) -> Interface:
         return f"{value.node.name}:{value.index}"
 
     outputs = {as_tensor(pin.value): pin.value for pin in graph.outputs}
-    fed = [graph.value(name) for name in options.get("inputs", ())]
+    fed = [graph.value(name) for name in inputs_named]
     inputs = {as_tensor(value): value for value in fed}
     signatures = [signature for key, signature in model.signatures.items() if not key.startswith("__")]
-    if signatures and not options.get("outputs"):
+    if signatures and not outputs_named:
         keyed, outputs = ({key: pin.value for key, pin in side.items()} for side in signatures[0])
         inputs = {key: value for key, value in keyed.items() if not fed or value.uses} | inputs
     if not outputs:
@@ -106,12 +119,16 @@ def _interface(model: Model, options: dict[str, Any]) -> Interface:
         value for value in graph.inputs if value.uses and all(reader.output.fed for reader in value.consumers)
     }
     inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
-    for name in inputs.keys() & outputs.keys():
+    return Interface(inputs, outputs)
+
+
+def _check_distinct(interface: Interface) -> None:
+    inputs, outputs = interface
+    for name in sorted(inputs.keys() & outputs.keys()):
         if inputs[name] is not outputs[name]:
             raise GirError(
                 f"{name!r} names both an input and an output, which ONNX cannot; name tensors with --outputs"
             )
-    return Interface(inputs, outputs)
 
 
 def _translate(model: Model, interface: Interface, dialect: str, opset: int, trace: Trace) -> Model:
@@ -125,7 +142,7 @@ def _translate(model: Model, interface: Interface, dialect: str, opset: int, tra
             if not remaining or not call_schema_bodies(model, unsupported.nodes):
                 raise
             optimize(model, passes=["inline", "remove_passthrough", "constant_folding"], trace=trace)
-            interface = _interface(model, {})
+            interface = interface_of(model)
         else:
             break
     return result

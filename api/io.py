@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gir import formats, storage
+from gir.api.plugins import load_plugins
 from gir.errors import GirError
 from gir.exporters import writing
 from gir.importers import reading
@@ -49,6 +50,7 @@ def load(source: Any, tags: Sequence[str] | None = None) -> Model:
     `source` is a path, bytes, a TensorFlow or onnx message, a `tf.Graph` or a concrete function. `tags` choose among
     a SavedModel's metagraphs; the default is `serve`, else the first.
     """
+    load_plugins()
     if isinstance(source, str | os.PathLike):
         return reading.read_path(as_path(source), tags)
     if isinstance(source, bytes | bytearray | memoryview):

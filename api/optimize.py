@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gir.api.io import collector_paused
+from gir.api.plugins import load_plugins
 from gir.errors import GirError, did_you_mean
 from gir.model import Model
 from gir.options import Options
@@ -40,7 +41,7 @@ class Report(NamedTuple):
 def optimize(
     model: Model,
     *,
-    passes: Sequence[str | Step] | None = None,
+    passes: str | Sequence[str | Step] | None = None,
     skip: Sequence[str] = (),
     opset: int | None = None,
     trace: Trace | None = None,
@@ -48,16 +49,24 @@ def optimize(
     **options: Any,
 ) -> Report:
     """Optimize a model in place. The other keywords are the fields of `Options`, such as `inputs` and `outputs`."""
+    load_plugins()
     model.check()
     context = Context(model, Options(**options), trace)
     context.skipped = _known_names(skip)
-    steps = pipeline.OPTIMIZE if passes is None else [Step(step) if isinstance(step, str) else step for step in passes]
+    steps = pipeline.OPTIMIZE if passes is None else _steps(passes)
     if opset is not None:
         steps = [Step("inline"), Step("set_opset", {"version": opset}), *steps]
     before = model.operator_counts()
     reports = pipeline.run(context, steps, after_each)
     model.optimized = True
     return Report(before, model.operator_counts(), reports, context.trace, context.notes)
+
+
+def _steps(passes: str | Sequence[str | Step]) -> list[Step]:
+    from gir.passes.script import parse
+
+    entries = [passes] if isinstance(passes, str) else passes
+    return [step for entry in entries for step in (parse(entry) if isinstance(entry, str) else [entry])]
 
 
 def _known_names(names: Sequence[str]) -> set[str]:

@@ -8,16 +8,12 @@ from __future__ import annotations
 
 import argparse
 
-from gir.cli import arguments
+from gir.cli import rewriting
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    arguments.add_model(parser)
-    arguments.add_output(parser)
-    arguments.add_interface(parser)
+configure = rewriting.configure
 
 
 def run(args: argparse.Namespace) -> None:
-    from gir.api.io import save
+    from gir.api.convert import convert_with_report
 
-    save(arguments.load_model(args), args.output, args.format, args.add_shapes)
+    rewriting.run(args, convert_with_report)

@@ -83,8 +83,16 @@ def run_command(module_name: str, program: str, arguments: list[str]) -> int:
         allow_abbrev=False,
     )
     command.configure(parser)
+    parser.add_argument(
+        "--plugin", action="append", default=[], metavar="FILE", help="a Python file with passes, rules or operators"
+    )
     try:
-        status: int | None = command.run(parser.parse_args(arguments))
+        args = parser.parse_args(arguments)
+        if args.plugin:
+            from gir.api.plugins import load_plugins
+
+            load_plugins(args.plugin)
+        status: int | None = command.run(args)
     except SystemExit as stop:
         return getattr(command, "FAILURE", 2) if stop.code else 0
     except GirError as error:

@@ -1,0 +1,46 @@
+"""Running a model with gir's own interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.analysis import interpreter
+from gir.api.convert import interface_of, narrow_to_one_signature
+from gir.api.optimize import optimize
+from gir.errors import GirError
+from gir.model import Model
+from gir.node import Value
+from gir.tensor import Tensor
+from gir.types import Kind
+
+
+def run(model: Model, feeds: Mapping[str, Any], outputs: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    """Compute the model's outputs, or the named tensors, on numpy. Feeds are by tensor name or signature key."""
+    model = model.copy()
+    options = narrow_to_one_signature(model, {**options, "outputs": outputs})
+    keys = {key for signature in model.signatures.values() for key in signature.inputs}
+    cuts = [name for name in feeds if name not in keys] if not model.dialect.names_values else []
+    optimize(model, passes=["inline", "freeze", "extract"], inputs=cuts, **options)
+    inputs, fetched = interface_of(model, cuts, outputs)
+    fed = {inputs.get(name) or model.graph.value(name): array for name, array in feeds.items()}
+    fetched = {name: model.graph.value(name) for name in outputs} or fetched
+    results = interpreter.run(model.graph, {value: _checked(value, fed[value]) for value in fed}, [*fetched.values()])
+    return dict(zip(fetched, results, strict=True))
+
+
+def _checked(value: Value, data: Any) -> Any:
+    if value.type.kind is not Kind.TENSOR or value.dtype is dtypes.unknown:
+        return data
+    given = np.asarray(data)
+    if value.dtype is not dtypes.string and not np.can_cast(given.dtype, value.dtype.numpy, "same_kind"):
+        raise GirError(f"the input {value.name!r} is a {value.type}, but was given {given.dtype}")
+    tensor = Tensor.of(given, value.dtype)
+    if value.dtype.is_integer and not np.array_equal(tensor.numpy(), given):
+        raise GirError(f"the input {value.name!r} is a {value.type}, and the numbers given do not fit that")
+    if value.type.contradicts(tensor.type):
+        raise GirError(f"the input {value.name!r} is a {value.type}, but was given a {tensor.type}")
+    return tensor.numpy()

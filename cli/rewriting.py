@@ -1,0 +1,57 @@
+"""What `optimize` and `convert` share: their options, and reading, rewriting, checking and writing a model."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gir.cli import arguments
+
+if TYPE_CHECKING:
+    from gir.api.optimize import Report
+    from gir.model import Model
+
+_OPTIONS = ("opset", "skip", "fast_math", "freeze_defaults", "strip_debug", "dtype", "checkpoint")
+_DEVICE_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_output(parser)
+    arguments.add_interface(parser)
+    add = parser.add_argument
+    add("--checkpoint", help="where the variables' values are: a prefix, one of its files, or its folder")
+    add("--opset", type=int, help="the ONNX opset to write")
+    add("--skip", type=arguments.names, action="extend", default=[], help="passes or rules to leave out")
+    add("--fast-math", action="store_true", help="allow rewrites that may change NaNs, signed zeros or rounding")
+    add("--freeze-defaults", action="store_true", help="treat inputs that have a default as constants")
+    add("--strip-debug", action="store_true", help="remove assertions and prints")
+    add("--dtype", choices=("float16", "bfloat16"), help="compute in this type where that is safe")
+    add("--device", help="the target: a profile's name, such as cpu or gpu, or a TOML file")
+    layouts = ("nchw", "nhwc")
+    add("--layout", choices=layouts, type=str.lower, help="force this data layout")
+    add("--inputs-as", choices=layouts, type=str.lower, help="take image inputs in this layout")
+    add("--outputs-as", choices=layouts, type=str.lower, help="give image outputs in this layout")
+    add("-q", "--quiet", action="store_true", help="print nothing but notes and errors")
+    add("-v", "--verbose", action="store_true", help="list every operator, pass and rule")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace, job: Callable[..., tuple[Model, Report]], **more: Any) -> None:
+    """`job` takes a model, the output's format and the options."""
+    from gir import formats
+    from gir.api.io import as_path, collector_paused, save
+    from gir.cli import terminal
+
+    output = as_path(args.output)
+    target = formats.for_output(output, args.format)
+    options = {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
+    with collector_paused(), terminal.progress(args) as stage:
+        model = arguments.load_model(args)
+        source = model.path.parent if model.path and model.format == "saved_model" else as_path(args.model)
+        size = terminal.size_on_disk(source)
+        result, report = job(model, target.name, after_each=lambda step, context: stage(step.name), **options, **more)
+        stage("writing")
+        save(result, output, args.format, args.add_shapes)
+    terminal.show_report(args, report, size, terminal.size_on_disk(output))
