@@ -1,10 +1,111 @@
 """Elementwise operators."""
 
-from gir.dialects.tf.dialect import tf
-from gir.ops import elementwise as ops
+from __future__ import annotations
 
-tf.maps(ops.Add, "AddV2", "Add")
-tf.maps(ops.Sub, "Sub")
-tf.maps(ops.Mul, "Mul")
-tf.maps(ops.Tanh, "Tanh")
-tf.maps(ops.Cast, "Cast", dtype="DstT")
+from gir import dtypes
+from gir.builder import Builder
+from gir.dialects.base import Reading, View
+from gir.dialects.tf.dialect import tf
+from gir.errors import require
+from gir.node import Value
+from gir.ops import elementwise as ops
+from gir.ops.sources import Identity
+from gir.types import Kind
+
+for _name in (
+    *("Sub", "Mul", "FloorDiv", "Pow", "Maximum", "Minimum", "Neg", "Abs", "Sign", "Floor", "Ceil", "Square"),
+    *("SquaredDifference", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "Sqrt", "Rsqrt", "Exp", "Expm1"),
+    *("Log", "Log1p", "Erf", "Erfc", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Atan2", "Sinh", "Cosh", "Tanh"),
+    *("Asinh", "Acosh", "Atanh", "Relu", "Elu", "Selu", "Sigmoid", "Softplus", "Softsign", "IsInf", "IsFinite"),
+    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+):
+    tf.maps(getattr(ops, _name), _name)
+tf.maps(ops.Add, "AddV2")
+tf.maps(ops.Div, "Div")
+tf.maps(ops.Div, "RealDiv")
+tf.maps(ops.Mod, "FloorMod")
+tf.maps(ops.TruncateMod, "TruncateMod", "Mod")
+tf.maps(ops.Reciprocal, "Reciprocal", "Inv")
+tf.maps(ops.Round, "Round", "Rint")
+tf.maps(ops.LeakyRelu, "LeakyRelu", alpha="alpha")
+tf.maps(ops.IsNaN, "IsNan")
+tf.maps(ops.Not, "LogicalNot")
+tf.maps(ops.And, "LogicalAnd")
+tf.maps(ops.Or, "LogicalOr")
+tf.maps(ops.BitwiseNot, "Invert")
+tf.maps(ops.Where, "SelectV2")
+tf.emits(ops.StringConcat)(lambda b, op, x, y: b.native("Add", x, y))
+
+
+@tf.views("Add")
+def _add(n: Reading) -> View:
+    return ops.StringConcat() if n[0].dtype is dtypes.string else ops.Add(), n[0], n[1]
+
+
+@tf.views("AddN")
+def _add_n(n: Reading) -> View:
+    require(n[0].type.kind is Kind.TENSOR and n[0].dtype is not dtypes.variant, "it adds something other than tensors")
+    return {1: Identity, 2: ops.Add}.get(len(n.inputs), ops.AddN)(), *n.inputs
+
+
+@tf.emits(ops.AddN)
+def _emit_add_n(b: Builder, op: ops.AddN, x: Value, *others: Value) -> Value:
+    require(all(other.dims == x.dims for other in others), "AddN does not broadcast")
+    return b.native("AddN", x, *others)
+
+
+@tf.views("TruncateDiv")
+def _truncate_div(n: Reading) -> View:
+    require(n[0].dtype.is_integer, "gir has no neutral operator for it on floats")
+    return ops.Div(), n[0], n[1]
+
+
+@tf.views("LeftShift", "RightShift")
+def _shift(n: Reading) -> View:
+    return ops.Shift(left=n.node.op_type == "LeftShift", clamps=True), n[0], n[1]
+
+
+@tf.emits(ops.Shift)
+def _emit_shift(b: Builder, op: ops.Shift, x: Value, count: Value) -> Value:
+    require(op.clamps, "TensorFlow clamps the count")
+    return b.native("LeftShift" if op.left else "RightShift", x, count)
+
+
+@tf.views("Select")
+def _select(n: Reading) -> View:
+    require(n[0].rank != 1 or n[1].rank == 1, "it selects whole rows")
+    return ops.Where(), *n.inputs
+
+
+@tf.views("Relu6")
+def _relu6(n: Reading) -> View:
+    require(ops.is_ordinary(n[0].dtype), "its element type is not known")
+    return ops.Clip(), n[0], n.literal(0, n[0].dtype), n.literal(6, n[0].dtype)
+
+
+@tf.views("ClipByValue")
+def _clip(n: Reading) -> View:
+    require(ops.is_ordinary(n[0].dtype) and n[1].shape == n[2].shape == (), "its bounds are not real scalars")
+    require(n[1].item() <= n[2].item(), "its bounds cross")
+    return ops.Clip(), *n.inputs
+
+
+@tf.emits(ops.Clip)
+def _emit_clip(b: Builder, op: ops.Clip, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    least, greatest = ops.finite_range(x.dtype)
+    bounds = low.item() if low else least, high.item() if high else greatest
+    require(bounds[0] <= bounds[1], "where the bounds cross, ClipByValue gives the lower")
+    return b.native("Relu6", x) if bounds == (0, 6) else b.native("ClipByValue", x, *bounds)
+
+
+@tf.views("Cast")
+def _cast(n: Reading) -> View:
+    source, dtype = n[0].dtype, n["DstT"]
+    require(not (source.is_quantized or dtype.is_quantized), "it casts a quantized type")
+    return ops.Cast(dtype), n[0]
+
+
+@tf.emits(ops.Cast)
+def _emit_cast(b: Builder, op: ops.Cast, x: Value) -> Value:
+    require(all(ops.is_ordinary(dtype) or dtype.is_complex for dtype in (x.dtype, op.dtype)), "no kernel casts these")
+    return b.native("Cast", x, DstT=op.dtype)

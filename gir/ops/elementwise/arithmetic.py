@@ -1,0 +1,235 @@
+"""Arithmetic and rounding."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gir import dtypes, sizes
+from gir.errors import require
+from gir.ops.elementwise.base import Elementwise, Formula, as_dtype, is_float
+from gir.ops.elementwise.logic import And, Equal, Less, NotEqual, Where, Xor
+from gir.sizes import Dim
+from gir.tensor import Array
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+
+class Add(Elementwise):
+    function, commutative, symbolic = np.add, True, True
+
+
+class Sub(Elementwise):
+    function, symbolic = np.subtract, True
+
+
+class Mul(Elementwise):
+    function, commutative, symbolic = np.multiply, True, True
+
+
+class Neg(Elementwise):
+    function, symbolic = np.negative, True
+
+
+class Abs(Elementwise):
+    function, on_sizes = np.abs, lambda a: sizes.maximum(a, -a)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x if x.dtype.is_integer and not x.dtype.is_signed else super().decompose(b, x)
+
+
+class Sign(Elementwise):
+    function = np.sign
+
+
+class Maximum(Elementwise):
+    """NaN if either operand is."""
+
+    function, on_sizes, commutative = np.maximum, sizes.maximum, True
+
+
+class Minimum(Elementwise):
+    function, on_sizes, commutative = np.minimum, sizes.minimum, True
+
+
+class Floor(Elementwise):
+    function = np.floor
+
+
+class Ceil(Elementwise):
+    function = np.ceil
+
+
+class Round(Elementwise):
+    """Halves go to the even neighbour."""
+
+    function = np.rint
+
+
+def _require_divisible(x: Array, y: Array) -> None:
+    if x.dtype.kind in "iu":
+        require(y.all(), "it divides by zero")
+        require(x.dtype.kind == "u" or not np.any((x == np.iinfo(x.dtype).min) & (y == -1)), "the quotient overflows")
+
+
+def _truncated_quotient(a: Dim, b: Dim) -> Dim:
+    if (exact := sizes.exact_divide(a, b)) is not None:
+        return exact
+    signs = [1 if dim >= 0 else -1 for dim in (a, b)]
+    return (a * signs[0]) // (b * signs[1]) * signs[0] * signs[1]
+
+
+class Div(Elementwise):
+    """A quotient of integers is rounded toward zero."""
+
+    on_sizes = _truncated_quotient
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        _require_divisible(x, y)
+        return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+class FloorDiv(Elementwise):
+    on_sizes = operator.floordiv
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        _require_divisible(x, y)
+        return x // y if x.dtype.kind in "iu" else np.floor(x / y)
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        if x.dtype.is_float:
+            return b(Floor, b(Div, x, y))
+        if is_natural(x) and is_natural(y):
+            return b(Div, x, y)
+        return b(Sub, b(Div, x, y), as_dtype(b, _rounds_up(b, b(TruncateMod, x, y), y), x.dtype))
+
+
+def is_natural(x: Value) -> bool:
+    """Whether it provably holds integers, none of them negative."""
+    if not x.dtype.is_signed:
+        return x.dtype.is_integer
+    if x.tensor is not None:
+        return bool((x.array() >= 0).all())
+    return x.symbolic is not None and all(sizes.at_most(0, dim) for dim in x.symbolic.flat)
+
+
+def _rounds_up(b: Builder, remainder: Value, divisor: Value) -> Value:
+    """Where division toward zero, which left this remainder, differs from floor division."""
+    if is_natural(divisor):
+        return b(Less, remainder, 0)
+    return b(And, b(NotEqual, remainder, 0), b(Xor, b(Less, remainder, 0), b(Less, divisor, 0)))
+
+
+class Mod(Elementwise):
+    """The remainder of `FloorDiv`, which has the divisor's sign."""
+
+    on_sizes = operator.mod
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        _require_divisible(x, y)
+        remainder = np.fmod(x, y)
+        return np.where((remainder != 0) & ((remainder < 0) != (y < 0)), remainder + y, remainder)
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        remainder = b(TruncateMod, x, y)
+        return b(Where, _rounds_up(b, remainder, y), b(Add, remainder, y), remainder)
+
+
+class TruncateMod(Elementwise):
+    """The remainder of division toward zero, which has the dividend's sign."""
+
+    on_sizes = lambda a, b: a - b * _truncated_quotient(a, b)  # noqa: E731
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        _require_divisible(x, y)
+        return np.fmod(x, y)
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return b(Sub, x, b(Mul, b(Div, x, y), y)) if x.dtype.is_integer else super().decompose(b, x, y)
+
+
+class Pow(Elementwise):
+    """The exponent may have another element type than the base."""
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        if x.dtype.kind not in "iu":
+            return np.power(x, y) if x.dtype == y.dtype else np.power(x.astype(np.float64), y.astype(np.float64))
+        # One runtime goes through float64, and another wraps around.
+        result = np.power(x.astype(np.float64), y)
+        limit = min(np.iinfo(x.dtype).max, 2**53)
+        require((y >= 0).all() and (np.abs(result) <= limit).all(), "runtimes differ on this power of an integer")
+        return result if is_float(y) else np.power(x, y.astype(x.dtype))
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        if x.dtype is y.dtype:
+            return super().decompose(b, x, y)
+        both_integers = x.dtype.is_integer and y.dtype.is_integer
+        common = dtypes.int64 if both_integers else x.dtype if x.dtype is dtypes.float32 else dtypes.float64
+        return as_dtype(b, b(self, as_dtype(b, x, common), as_dtype(b, y, common)), x.dtype)
+
+
+class Square(Formula):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b(Mul, x, x)
+
+
+class SquaredDifference(Formula):
+    commutative = True
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return b(Square, b(Sub, x, y))
+
+
+class Reciprocal(Formula):
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b(Div, 1, x)
+
+
+class DivNoNan(Formula):
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return b(Where, b(Equal, y, 0), 0, b(Div, x, y))
+
+
+class MulNoNan(Formula):
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return b(Where, b(Equal, y, 0), 0, b(Mul, x, y))
+
+
+class Xdivy(Formula):
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return b(Where, b(Equal, x, 0), 0, b(Div, x, y))
+
+
+class Variadic(Formula):
+    """A binary operator, applied from left to right to any number of operands."""
+
+    binary: ClassVar[type[Elementwise]]
+
+    def decompose(self, b: Builder, *operands: Value) -> Value:
+        return functools.reduce(functools.partial(b, self.binary), operands)
+
+
+class AddN(Variadic):
+    binary = Add
+
+
+class MaximumN(Variadic):
+    binary = Maximum
+
+
+class MinimumN(Variadic):
+    binary = Minimum
+
+
+class MeanN(Formula):
+    def decompose(self, b: Builder, *operands: Value) -> Value:
+        return b(Div, b(AddN, *operands), len(operands))
+
+
+class StringConcat(Elementwise):
+    function = np.add

@@ -1,0 +1,161 @@
+"""What elementwise operators share, and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+import numpy as np
+
+from gir import dtypes, sizes
+from gir.dtypes import DType
+from gir.errors import Decline, require
+from gir.ops.base import Op, Perm, Permuted, Role
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Type, broadcast_shapes
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+_STAND_INS = (dtypes.int32, dtypes.int64, dtypes.float32)
+
+
+class Elementwise(Op):
+    """A subclass sets `function`, or overrides `evaluate`."""
+
+    function: ClassVar[np.ufunc]
+    on_sizes: ClassVar[Callable[..., Any] | None] = None  # The same on single `Dim`s.
+
+    total = True
+
+    def result_dtype(self, x: Value, *others: Any) -> DType:
+        return x.dtype
+
+    def infer(self, *operands: Any) -> Type:
+        shape = broadcast_shapes(*[operand.shape for operand in operands if operand is not None])
+        return Type(self.result_dtype(*operands), shape)
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        return self.function(*arrays)
+
+    def evaluate_sizes(self, *arrays: Any) -> Any:
+        on_sizes = type(self).on_sizes
+        if on_sizes is None:
+            return super().evaluate_sizes(*arrays)
+        return np.frompyfunc(on_sizes, len(arrays), 1)(*arrays)
+
+    def flops(self, result: Value, *operands: Any) -> Dim:
+        return sizes.product(result.dims)
+
+    def permuted(self, perm: Perm, *operands: Any) -> Permuted | None:
+        return Permuted(self, (Role.DATA,) * len(operands))
+
+    def decompose(self, b: Builder, *operands: Any, **_: Any) -> Value:
+        return in_wider_type(b, self, *operands)[0]
+
+
+class Formula(Elementwise):
+    """An operator that is defined by `decompose`, which is also its evaluator and so may only call the builder."""
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        return self.decompose(cast("Builder", _compute), *map(at_least_single, arrays))
+
+
+def _compute(op: Op | type[Op], *operands: Any) -> Array:
+    """Stands in for a `Builder`, on arrays."""
+    dtype = next((x.dtype for x in operands if isinstance(x, np.ndarray) and x.dtype != bool), None)
+    arrays = [np.asarray(x, dtype) if type(x) in (int, float) else x for x in operands]
+    return np.asarray((op() if isinstance(op, type) else op).evaluate(*arrays))
+
+
+def is_float(x: Array) -> bool:
+    return dtypes.from_numpy(x.dtype).is_float
+
+
+def at_least_single(x: Array) -> Array:
+    """Runtimes work on narrow floats in float32, and round once at the end."""
+    return x.astype(np.float32) if x.itemsize < 4 and is_float(x) else x
+
+
+def is_ordinary(dtype: DType) -> bool:
+    """Whether it is a real number type or bool, on which all runtimes agree with numpy."""
+    return dtype is dtypes.bool_ or (dtype.is_integer and dtype.bits >= 8) or (dtype.is_float and dtype.bits >= 16)
+
+
+def _precision(dtype: DType) -> int:
+    """The bits of magnitude that it holds exactly."""
+    if dtype.is_float:
+        return {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}[dtype.name]
+    return 1 if dtype is dtypes.bool_ else dtype.bits - dtype.is_signed
+
+
+def holds_all(wide: DType, narrow: DType) -> bool:
+    """Whether a cast from `narrow` to `wide` keeps every value."""
+    if not (is_ordinary(wide) and is_ordinary(narrow)) or wide is narrow:
+        return wide is narrow
+    if narrow.is_float:
+        return wide.is_float and wide.bits > narrow.bits
+    return _precision(wide) >= _precision(narrow) and (wide.is_float or wide.is_signed or not narrow.is_signed)
+
+
+def as_dtype(b: Builder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else b(Cast(dtype), x)
+
+
+def in_wider_type(b: Builder, op: Op, *operands: Any, data: slice = slice(None)) -> list[Value]:
+    """An operator for whose element type the target has no kernel, between casts. `data` picks the operands to cast."""
+    narrow, types = operands[data][0].dtype, op.infer(*operands)
+    for wide in _STAND_INS:
+        if wide is narrow or wide.is_float != narrow.is_float or not holds_all(wide, narrow):
+            continue
+        widened = list(operands)
+        widened[data] = [x and as_dtype(b, x, wide) for x in operands[data]]
+        try:
+            built = b.dialect.emit(b, op, widened)
+        except Decline:
+            continue
+        results = built if isinstance(built, list | tuple) else [built]
+        wanted = [types] if isinstance(types, Type) else types
+        return [as_dtype(b, result, kind.dtype) for result, kind in zip(results, wanted, strict=True)]
+    raise Decline(f"the target has no {op.name} for {narrow}")
+
+
+class Cast(Elementwise):
+    """Floats are truncated to integers, and integers wrap."""
+
+    dtype: DType
+
+    def result_dtype(self, x: Value, *others: Any) -> DType:
+        return self.dtype
+
+    def infer(self, x: Value) -> Type:
+        return Type(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Any:
+        source, target = dtypes.from_numpy(x.dtype), self.dtype
+        require(dtypes.string not in (source, target), "strings are spelled by the runtime")
+        if source.is_complex and not target.is_complex:
+            x = x.real
+        elif not is_ordinary(source) and not source.is_complex:
+            x = x.astype(np.float32)
+        if target.is_integer and not source.is_integer and x.size:
+            require(is_ordinary(target), "runtimes round differently to so narrow a type")
+            limits, whole = np.iinfo(target.numpy), np.trunc(x.astype(np.float64))
+            require(limits.min <= whole.min() and whole.max() < limits.max + 1, "the result is undefined")
+        return x.astype(target.numpy)
+
+    def evaluate_sizes(self, x: Array) -> Any:
+        if self.dtype is dtypes.bool_:
+            return np.frompyfunc(bool, 1, 1)(x)
+        require(self.dtype is dtypes.int64 or (self.dtype is dtypes.int32 and all(map(_fits, x.flat))), "may not fit")
+        return x
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        raise Decline(f"the target cannot cast {x.dtype} to {self.dtype}")
+
+
+def _fits(dim: Dim) -> bool:
+    """Whatever is computed from sizes is taken to fit int32, unlike an arbitrary integer."""
+    return abs(dim) <= sizes.MAX_SIZE if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
