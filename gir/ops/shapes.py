@@ -1,18 +1,24 @@
-"""Operators that read or rearrange a tensor's shape."""
+"""Operators that read a tensor's shape, change it, or make a tensor of a given shape."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from gir import dtypes
+import numpy as np
+
+from gir import dtypes, sizes, types
 from gir.dtypes import DType
 from gir.errors import require
-from gir.ops.base import Op, Perm
-from gir.sizes import Dim, unknown
+from gir.ops import elementwise, vectors
+from gir.ops.base import Op, Perm, Permuted, Role
+from gir.sizes import Dim
 from gir.tensor import Array
-from gir.types import Type, unknown_shape
+from gir.types import Type, broadcast_shapes, unknown_shape
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.node import Value
 
 
@@ -24,13 +30,170 @@ class Shape(Op):
     end: int | None = None
 
     def infer(self, x: Value) -> Type:
-        return Type(self.dtype, (unknown() if x.shape is None else len(x.shape[self.start : self.end]),))
+        return Type(self.dtype, (sizes.unknown() if x.shape is None else len(x.shape[self.start : self.end]),))
 
     def contents(self, x: Value) -> tuple[Dim, ...]:
         return x.dims[self.start : self.end]
 
     def evaluate(self, x: Array) -> list[int]:
         return list(x.shape[self.start : self.end])
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted | None:
+        return None if self.start or self.end is not None else Permuted(self, (Role.DATA,), (Role.PER_AXIS,))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        if self.start or self.end is not None:
+            return vectors.take(b, b(Shape(self.dtype), x), 0, self.start, self.end)
+        require(self.dtype is not dtypes.int64, f"the target has no Shape for {x.dtype}")
+        return vectors.cast(b, b(Shape, x), self.dtype)
+
+
+class Size(Op):
+    """How many elements there are."""
+
+    dtype: DType = dtypes.int64
+
+    def infer(self, x: Value) -> Type:
+        return Type(self.dtype, ())
+
+    def contents(self, x: Value) -> Dim:
+        return sizes.product(x.dims)
+
+    def evaluate(self, x: Array) -> int:
+        return x.size
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted:
+        return Permuted(self, (Role.DATA,), (Role.FIXED,))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        require(self.dtype is not dtypes.int64, f"the target has no Size for {x.dtype}")
+        return vectors.cast(b, b(Size, x), self.dtype)
+
+
+class Rank(Op):
+    def infer(self, x: Value) -> Type:
+        return Type(dtypes.int32, ())
+
+    def contents(self, x: Value) -> int:
+        return x.rank
+
+    def evaluate(self, x: Array) -> int:
+        return x.ndim
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b(Size(dtypes.int32), b(Shape, x))
+
+
+class Reshaping(Op):
+    """Gives its first operand another shape, and leaves the elements in their order."""
+
+    keeps_bytes = total = symbolic = True
+
+
+class Reshape(Reshaping):
+    """One entry of the shape may be -1. If `copies_zeros`, a 0 stands for the operand's size on the same axis.
+
+    Inference takes a computed size at its word, although one that turns out to be 0 would copy.
+    """
+
+    copies_zeros: bool = False
+
+    def infer(self, x: Value, shape: Value) -> Type:
+        wanted = list(shape.entries())
+        for axis, dim in enumerate(wanted):
+            if self.copies_zeros and dim == 0:
+                wanted[axis] = sizes.unknown() if x.shape is None else x.shape[axis]
+        own = x.shape or ()
+        unsure = [axis for axis, dim in enumerate(wanted) if dim not in own and not sizes.at_most(0, dim)]
+        if x.shape is not None and len(unsure) == 1:
+            others = sizes.product(dim for axis, dim in enumerate(wanted) if axis not in unsure)
+            wanted[unsure[0]] = sizes.unknown() if others == 0 else sizes.product(own) // others
+        elif unsure and (x.shape is None or sizes.product(own) != sizes.product(wanted)):
+            wanted = [sizes.unknown() if axis in unsure else dim for axis, dim in enumerate(wanted)]
+        return Type(x.dtype, tuple(wanted))
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        wanted = vectors.ints(shape)
+        require(min(wanted, default=0) >= -1, "a size is negative")
+        return x.reshape([x.shape[i] if self.copies_zeros and size == 0 else size for i, size in enumerate(wanted)])
+
+    def decompose(self, b: Builder, x: Value, shape: Value) -> Value:
+        require(self.copies_zeros, f"the target has no Reshape for {x.dtype}")
+        if shape.tensor is not None:
+            parts = [size or vectors.sizes_of(b, x, [axis]) for axis, size in enumerate(shape.ints())]
+            return vectors.reshape(b, x, *parts)
+        length = len(shape.entries())
+        own = vectors.take(b, vectors.vector(b, b(Shape, x), [0] * length), 0, 0, length)
+        return b(Reshape, x, b(elementwise.Where, b(elementwise.Equal, shape, 0), own, shape))
+
+
+def zeros_are_moot(x: Value, shape: Value) -> bool:
+    """Whether the shape means the same to a Reshape that copies zeros as to one that does not."""
+    if shape.type.static_shape is None:
+        return False
+    own = x.shape or ()
+    return (bool(own) and sizes.differ(sizes.product(own), 0)) or all(
+        sizes.differ(dim, 0) or own[axis : axis + 1] == (dim,) for axis, dim in enumerate(shape.entries())
+    )
+
+
+class Squeeze(Reshaping):
+    """Drops these axes, which have size 1; with None, all that have."""
+
+    axes: tuple[int, ...] | None = None
+
+    def infer(self, x: Value) -> Type:
+        if self.axes is None:
+            require(all(dim == 1 or sizes.differ(dim, 1) for dim in x.dims), "a size may or may not be 1")
+            return Type(x.dtype, tuple(dim for dim in x.dims if dim != 1))
+        axes = vectors.normalize_axes(self.axes, x.rank)
+        return Type(x.dtype, tuple(dim for axis, dim in enumerate(x.dims) if axis not in axes))
+
+    def evaluate(self, x: Array) -> Array:
+        return x.squeeze(self.axes)
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted | None:
+        dropped = [axis % len(perm) for axis in self.axes or ()]
+        kept = [axis for axis in perm if axis not in dropped]
+        if not dropped or kept != sorted(kept):
+            return None
+        return Permuted(Squeeze(tuple(sorted(map(perm.index, dropped)))), (Role.DATA,), (Role.FIXED,))
+
+
+class Unsqueeze(Reshaping):
+    """Inserts axes of size 1, at these positions of the result."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Value) -> Type:
+        shape = list(x.dims)
+        for axis in sorted(vectors.normalize_axes(self.axes, len(shape) + len(self.axes))):
+            shape.insert(axis, 1)
+        return Type(x.dtype, tuple(shape))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.expand_dims(x, self.axes)
+
+
+class Flatten(Reshaping):
+    """A matrix whose rows are the axes before `axis`."""
+
+    axis: int = 1
+
+    def infer(self, x: Value) -> Type:
+        if x.shape is None:
+            return Type(x.dtype, unknown_shape(2))
+        return Type(x.dtype, (sizes.product(x.shape[: self.axis]), sizes.product(x.shape[self.axis :])))
+
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis :]))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        shape = self.infer(x).shape or ()
+        if any(isinstance(dim, int) and dim > 0 for dim in shape):
+            return b(Reshape, x, [dim if isinstance(dim, int) else -1 for dim in shape])
+        axes = range(x.rank)
+        return vectors.reshape(b, x, *(vectors.count(b, x, part) for part in (axes[: self.axis], axes[self.axis :])))
 
 
 class Transpose(Op):
@@ -47,3 +210,126 @@ class Transpose(Op):
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)
+
+
+def inverse(perm: Sequence[int]) -> Perm:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+class Expand(Op):
+    """Broadcasts a tensor against a shape. If `exact`, that shape is known to be the result's."""
+
+    exact: bool = False
+
+    total = symbolic = True
+
+    def infer(self, x: Value, shape: Value) -> Type:
+        wanted = shape.as_shape()
+        return Type(x.dtype, wanted if self.exact else broadcast_shapes(x.shape, wanted))
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, vectors.ints(shape)))
+
+    def permuted(self, perm: Perm, x: Value, shape: Value) -> Permuted | None:
+        return Permuted(self, (Role.DATA, Role.PER_AXIS)) if shape.shape == (len(perm),) else None
+
+    def decompose(self, b: Builder, x: Value, shape: Value) -> Value:
+        require(not self.exact, f"the target has no Expand for {x.dtype}")
+        return b(Expand(exact=True), x, b(BroadcastShapes, b(Shape(shape.dtype), x), shape))
+
+
+class BroadcastShapes(Op):
+    """The shape that results where two shapes, given as vectors, are broadcast."""
+
+    commutative = symbolic = True
+
+    def infer(self, a: Value, b: Value) -> Type:
+        return Type(a.dtype, (sizes.maximum(a.dims[0], b.dims[0]),))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return np.array(broadcast_shapes(tuple(a.tolist()), tuple(b.tolist())), object)
+
+    def decompose(self, b: Builder, first: Value, second: Value) -> Value:
+        lengths = [len(operand.entries()) for operand in (first, second)]
+        p, q = (vectors.vector(b, [1] * (max(lengths) - n), v) for n, v in zip(lengths, (first, second), strict=True))
+        return vectors.cast(b, b(elementwise.Where, b(elementwise.Equal, p, 1), q, p), first.dtype)
+
+
+class Fill(Op):
+    """A tensor of a shape, with one scalar everywhere."""
+
+    total = symbolic = True
+
+    def infer(self, shape: Value, value: Value) -> Type:
+        return Type(value.dtype, shape.as_shape())
+
+    def evaluate(self, shape: Array, value: Array) -> Array:
+        return np.broadcast_to(value.reshape(()), vectors.ints(shape))
+
+    def permuted(self, perm: Perm, shape: Value, value: Value) -> Permuted:
+        return Permuted(self, (Role.PER_AXIS, Role.FIXED))
+
+    def decompose(self, b: Builder, shape: Value, value: Value) -> Value:
+        return b(Expand(exact=True), value, shape)
+
+
+class FillLike(Op):
+    """Zeros or ones, of the operand's type and shape."""
+
+    value: int = 0
+
+    def infer(self, x: Value) -> Type:
+        return x.type if x.type.kind is types.Kind.VARIANT else Type(x.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        require(x.dtype != object, "it is not numeric")
+        return np.full(x.shape, self.value, x.dtype)
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted:
+        return Permuted(self, (Role.DATA,))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        require(x.dtype.numpy.kind != "O", "it is not numeric")
+        return b(Fill, vectors.shape_of(b, x), b.constant(self.value, x.dtype))
+
+
+class Range(Op):
+    def infer(self, start: Value, limit: Value, delta: Value) -> Type:
+        length: Dim = sizes.unknown()
+        if start.dtype.is_integer and delta.tensor is not None and (step := delta.item()):
+            if start.shape is not None and limit.shape is not None:
+                span = (limit.entries()[0] - start.entries()[0]) * (1 if step > 0 else -1)
+                length = sizes.maximum(sizes.ceil_divide(span, abs(step)), 0)
+        elif start.tensor is not None and limit.tensor is not None and delta.tensor is not None:
+            length = _range_length(start.array(), limit.array(), delta.array())
+        return Type(start.dtype, (length,))
+
+    def evaluate(self, start: Array, limit: Array, delta: Array) -> Any:
+        length = _range_length(start, limit, delta)
+        return start.reshape(()) + np.arange(length).astype(start.dtype) * delta.reshape(())
+
+
+def _range_length(start: Array, limit: Array, delta: Array) -> int:
+    first, last, step = start.item(), limit.item(), delta.item()
+    require(step != 0 and math.isfinite(last - first + step), "it has no end")
+    if isinstance(step, int):
+        return len(range(first, last, step))
+    # The runtimes divide in different precisions, and may count differently.
+    length = math.ceil((last - first) / step)
+    require(length == math.ceil(((limit - start) / delta).item()), "its length depends on rounding")
+    return max(length, 0)
+
+
+class Tile(Op):
+    total = symbolic = True
+
+    def infer(self, x: Value, repeats: Value) -> Type:
+        counts = repeats.as_shape() or unknown_shape(x.rank)
+        shape = unknown_shape(len(counts)) if x.shape is None else x.shape
+        return Type(x.dtype, tuple(dim * count for dim, count in zip(shape, counts, strict=True)))
+
+    def evaluate(self, x: Array, repeats: Array) -> Array:
+        return np.tile(x, vectors.ints(repeats))
+
+    def permuted(self, perm: Perm, x: Value, repeats: Value) -> Permuted:
+        return Permuted(self, (Role.DATA, Role.PER_AXIS))

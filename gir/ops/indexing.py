@@ -1,0 +1,261 @@
+"""Operators that take tensors apart and put them together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from gir import sizes
+from gir.errors import require
+from gir.ops import elementwise, shapes, vectors
+from gir.ops.base import Op, Perm, Permuted, Role
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Shape, Type, normalize_axis, unknown_shape
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+
+class Run(NamedTuple):
+    """The positions that a slice takes from one axis."""
+
+    first: Dim
+    length: Dim
+    step: int = 1
+
+    @classmethod
+    def of(cls, size: Dim, start: Dim, stop: Dim, step: int) -> Run:
+        """What Python's `[start:stop:step]` takes."""
+        if step < 0:
+            mirrored = cls.of(size, -1 - start, -1 - stop, -step)
+            return cls(size - 1 - mirrored.first, mirrored.length, step)
+        first, last = _position(size, start), _position(size, stop)
+        if last == size and sizes.at_most(start, -1):
+            span = sizes.minimum(-start, size)
+        else:
+            span = sizes.maximum(last - (start if sizes.at_most(0, start) else first), 0)
+        return cls(first, sizes.ceil_divide(span, step) if step > 1 else span, step)
+
+
+def _position(size: Dim, bound: Dim) -> Dim:
+    if bound == size or sizes.at_most(sizes.MAX_SIZE - 1, bound):
+        return size
+    if sizes.at_most(bound, 1 - sizes.MAX_SIZE):
+        return 0
+    if sizes.at_most(0, bound):
+        return sizes.minimum(bound, size)
+    return sizes.maximum(size + bound, 0) if sizes.at_most(bound, -1) else sizes.unknown()
+
+
+class Slice(Op):
+    """Python's `[start:stop:step]` along each of `axes`. The operands are the data, the starts and the stops."""
+
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    total = symbolic = True
+
+    def runs(self, x: Value, starts: Value, stops: Value) -> dict[int, Run]:
+        """What is taken from each sliced axis."""
+        require(0 not in self.steps, "a step is zero")
+        axes = vectors.normalize_axes(self.axes, x.rank)
+        bounds = [self._entries(bound) for bound in (starts, stops)]
+        return {axis: Run.of(x.dims[axis], *rest) for axis, *rest in zip(axes, *bounds, self.steps, strict=True)}
+
+    def _entries(self, bound: Value) -> Sequence[Dim]:
+        return [sizes.any_integer() for _ in self.axes] if bound.type.static_shape is None else bound.entries()
+
+    def infer(self, x: Value, starts: Value, stops: Value) -> Type:
+        runs = self.runs(x, starts, stops)
+        return Type(x.dtype, tuple(runs[axis].length if axis in runs else dim for axis, dim in enumerate(x.dims)))
+
+    def evaluate(self, x: Array, starts: Array, stops: Array) -> Array:
+        index = [slice(None)] * x.ndim
+        for axis, *bounds in zip(self.axes, vectors.ints(starts), vectors.ints(stops), self.steps, strict=True):
+            index[axis] = slice(*bounds)
+        return x[(*index, ...)]
+
+    def permuted(self, perm: Perm, x: Value, starts: Value, stops: Value) -> Permuted:
+        axes = tuple(perm.index(axis % len(perm)) for axis in self.axes)
+        return Permuted(self.replace(axes=axes), (Role.DATA, Role.FIXED, Role.FIXED))
+
+    def decompose(self, b: Builder, x: Value, starts: Value, stops: Value) -> Value:
+        require(len(self.axes) > 1, f"the target has no such Slice for {x.dtype}")
+        for i, (axis, step) in enumerate(zip(self.axes, self.steps, strict=True)):
+            x = vectors.take(b, x, axis, *(vectors.take(b, bound, 0, i, i + 1) for bound in (starts, stops)), step=step)
+        return x
+
+
+class AlongAxis(Op):
+    axis: int = 0
+
+    def moved(self, perm: Perm) -> Self:
+        """The same operator for data that has been transposed by `perm`."""
+        return self.replace(axis=perm.index(self.axis % len(perm)))
+
+
+def with_size(shape: Shape, axis: int, *dims: Dim) -> Shape:
+    """The shape with these sizes in place of one axis."""
+    axis = normalize_axis(axis, len(shape))
+    return shape[:axis] + dims + shape[axis + 1 :]
+
+
+def _common_shape(shapes: Sequence[Shape]) -> Shape:
+    """The best description of shapes that must be equal."""
+    common = tuple(next((dim for dim in dims if isinstance(dim, int)), dims[0]) for dims in zip(*shapes, strict=True))
+    require(not any(Type(shape=common).contradicts(Type(shape=shape)) for shape in shapes), "its operands differ")
+    return common
+
+
+class Concat(AlongAxis):
+    total = symbolic = True
+
+    def infer(self, *parts: Value) -> Type:
+        ranked = [part.shape for part in parts if part.shape is not None]
+        require(ranked, "the rank is not known")
+        shape = _common_shape([with_size(shape, self.axis, 0) for shape in ranked])
+        length = sum(sizes.unknown() if part.shape is None else part.shape[self.axis] for part in parts)
+        return Type(parts[0].dtype, with_size(shape, self.axis, length))
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def permuted(self, perm: Perm, *parts: Value) -> Permuted:
+        return Permuted(self.moved(perm), (Role.DATA,) * len(parts))
+
+
+class Stack(AlongAxis):
+    """Joins its operands along a new axis."""
+
+    total = symbolic = True
+
+    def infer(self, *parts: Value) -> Type:
+        ranked = [part.shape for part in parts if part.shape is not None]
+        require(ranked, "the rank is not known")
+        shape = _common_shape(ranked)
+        axis = normalize_axis(self.axis, len(shape) + 1)
+        return Type(parts[0].dtype, shape[:axis] + (len(parts),) + shape[axis:])
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.stack(parts, self.axis)
+
+    def decompose(self, b: Builder, *parts: Value) -> Value:
+        return b(Concat(self.axis), *(b(shapes.Unsqueeze((self.axis,)), part) for part in parts))
+
+
+class Split(AlongAxis):
+    """`count` parts, of the given lengths (one may be -1) or else equal; unless `even`, the last may be short."""
+
+    count: int = 2
+    even: bool = False
+
+    symbolic = True
+
+    def lengths(self, size: Dim, given: Sequence[Dim] | None) -> list[Dim]:
+        if given is None and self.even:
+            return [size // self.count] * self.count
+        if given is None:
+            each = sizes.ceil_divide(size, self.count)
+            return [each] * (self.count - 1) + [size - each * (self.count - 1)]
+        rest = size - sum(given) - 1
+        return [rest if dim == -1 else dim if sizes.at_most(0, dim) else sizes.unknown() for dim in given]
+
+    def infer(self, x: Value, lengths: Value | None = None) -> list[Type]:
+        shape, axis = x.dims, normalize_axis(self.axis, x.rank)
+        if lengths is not None and lengths.type.static_shape is None:
+            parts: Sequence[Dim] = unknown_shape(self.count)
+        else:
+            parts = self.lengths(shape[axis], lengths and lengths.entries())
+        return [Type(x.dtype, with_size(shape, axis, length)) for length in parts]
+
+    def evaluate(self, x: Array, lengths: Array | None = None) -> tuple[Array, ...]:
+        size = x.shape[self.axis]
+        parts: list[Any] = self.lengths(size, None if lengths is None else vectors.ints(lengths))
+        require(sum(parts) == size and min(parts) >= 0, "its parts do not add up")
+        return tuple(np.split(x, list(accumulate(parts[:-1])), self.axis))
+
+    def permuted(self, perm: Perm, x: Value, *lengths: Value | None) -> Permuted:
+        return Permuted(self.moved(perm), (Role.DATA, Role.FIXED)[: 1 + len(lengths)], (Role.DATA,) * self.count)
+
+    def decompose(self, b: Builder, x: Value, lengths: Value | None = None) -> list[Value]:
+        size = vectors.size_of(b, x, self.axis)
+        if lengths is None:
+            each = b(elementwise.FloorDiv, b(elementwise.Add, size, self.count - 1), self.count)
+            parts = [each] * self.count
+        else:
+            parts = b.results(Unstack(0, self.count), vectors.cast(b, lengths, size.dtype))
+            if not vectors.is_nonnegative(lengths):
+                *_, total = accumulate(parts, lambda p, q: b(elementwise.Add, p, q))
+                parts = [vectors.from_front(b, part, b(elementwise.Sub, size, total)) for part in parts]
+        ends = list(accumulate(parts, lambda p, q: b(elementwise.Add, p, q)))
+        return [vectors.take(b, x, self.axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+class Unstack(AlongAxis):
+    """The `count` entries of one axis, each without that axis."""
+
+    count: int = 1
+
+    symbolic = True
+
+    def infer(self, x: Value) -> list[Type]:
+        return [Type(x.dtype, with_size(x.dims, self.axis))] * self.count
+
+    def evaluate(self, x: Array) -> tuple[Array, ...]:
+        return tuple(part.squeeze(self.axis) for part in np.split(x, self.count, self.axis))
+
+    def decompose(self, b: Builder, x: Value) -> list[Value]:
+        return [b(Gather(self.axis), x, b.constant(index)) for index in range(self.count)]
+
+
+class Gather(AlongAxis):
+    """Takes entries of one axis. If `wraps`, an index may count from the end.
+
+    The first `batch_dims` axes of the data and of the indices correspond.
+    """
+
+    wraps: bool = False
+    batch_dims: int = 0
+
+    symbolic = True
+
+    def infer(self, x: Value, indices: Value) -> Type:
+        return Type(x.dtype, with_size(x.dims, self.axis, *indices.dims[self.batch_dims :]))
+
+    def evaluate(self, x: Array, indices: Array) -> Any:
+        if indices.dtype == object:
+            indices = np.array(vectors.ints(indices), np.int64).reshape(indices.shape)
+        require(self.wraps or indices.min(initial=0) >= 0, "an index is negative")
+        if not self.batch_dims:
+            return np.take(x, indices, self.axis)
+        axis, batch = self.axis % x.ndim, x.shape[: self.batch_dims]
+        result = np.empty(x.shape[:axis] + indices.shape[self.batch_dims :] + x.shape[axis + 1 :], x.dtype)
+        for at in np.ndindex(*batch):
+            result[at] = np.take(x[at], indices[at], axis - self.batch_dims)
+        return result
+
+    def permuted(self, perm: Perm, x: Value, indices: Value) -> Permuted | None:
+        keeps_rank = indices.shape is not None and len(indices.shape) == 1 and not self.batch_dims
+        return Permuted(self.moved(perm), (Role.DATA, Role.FIXED)) if keeps_rank else None
+
+    def decompose(self, b: Builder, x: Value, indices: Value) -> Value:
+        if self.wraps:
+            return b(self.replace(wraps=False), x, vectors.from_front(b, indices, vectors.size_of(b, x, self.axis)))
+        require(self.batch_dims, f"the target has no Gather for {x.dtype}")
+        # Fold the batch axes into the gathered one, and point each batch's indices at its own stretch.
+        axis, batch = normalize_axis(self.axis, x.rank), range(self.batch_dims)
+        between, after = range(self.batch_dims, axis), range(axis + 1, x.rank)
+        size, total = vectors.size_of(b, x, axis), vectors.count(b, x, [*batch, axis])
+        data = b(shapes.Transpose((*batch, axis, *between, *after)), x)
+        data = vectors.reshape(b, data, total, vectors.sizes_of(b, x, [*between, *after]))
+        own = indices.rank - self.batch_dims
+        offsets = vectors.reshape(b, b(shapes.Range, 0, total, size), vectors.sizes_of(b, x, batch), [1] * own)
+        taken = b(Gather(0), data, b(elementwise.Add, vectors.cast(b, indices, size.dtype), offsets))
+        rest = range(indices.rank, taken.rank)
+        order = (*batch, *rest[: len(between)], *range(self.batch_dims, indices.rank), *rest[len(between) :])
+        return b(shapes.Transpose(order), taken)

@@ -1,0 +1,165 @@
+"""Padding, and the operators that trade space for batch or depth."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import dtypes, sizes
+from gir.errors import require
+from gir.ops import elementwise, vectors
+from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.indexing import Gather, Slice
+from gir.ops.shapes import Range, Transpose, inverse
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Type, unknown_shape
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+
+def amounts(pads: Value) -> list[tuple[Dim, Dim]]:
+    """The rows of a matrix of paddings: for each axis, how much goes before and after."""
+    entries = pads.entries()
+    return list(zip(entries[::2], entries[1::2], strict=True))
+
+
+class Pad(Op):
+    """Operands: the data, a row (before, after) for each axis, and optionally a scalar to use in place of zero.
+
+    A negative amount crops, before any padding. The modes are numpy's: constant, reflect, symmetric, edge and wrap.
+    """
+
+    mode: str = "constant"
+
+    symbolic = True
+
+    def infer(self, x: Value, pads: Value, value: Value | None = None) -> Type:
+        if pads.type.static_shape is None:
+            return Type(x.dtype, unknown_shape(x.rank))
+        rows = amounts(pads)
+        shape = unknown_shape(len(rows)) if x.shape is None else x.shape
+        return Type(x.dtype, tuple(dim + before + after for dim, (before, after) in zip(shape, rows, strict=True)))
+
+    def evaluate(self, x: Array, pads: Array, value: Array | None = None) -> Array:
+        rows = np.array(vectors.ints(pads), np.int64).reshape(x.ndim, 2)
+        crops, rows = np.maximum(-rows, 0), np.maximum(rows, 0)
+        require((crops.sum(axis=1) <= x.shape).all(), "it crops more than there is")
+        x = x[(*(slice(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True)), ...)]
+        if self.mode != "constant":
+            mode: Any = self.mode
+            return np.pad(x, rows, mode) if rows.any() else x
+        require(value is not None or x.dtype != object or not x.size or not isinstance(x.flat[0], bytes), "it is text")
+        dtype = x.dtype if value is None else np.result_type(x, value)
+        result = np.full(x.shape + rows.sum(axis=1), 0 if value is None else value.reshape(()), dtype)
+        result[tuple(slice(first, first + size) for size, first in zip(x.shape, rows[:, 0], strict=True))] = x
+        return result
+
+    def permuted(self, perm: Perm, x: Value, pads: Value, *value: Value | None) -> Permuted:
+        return Permuted(self, (Role.DATA, Role.PER_AXIS, Role.FIXED)[: 2 + len(value)])
+
+    def decompose(self, b: Builder, x: Value, pads: Value, value: Value | None = None) -> Value:
+        rows, pads = amounts(pads), vectors.cast(b, pads, dtypes.int64)
+        if not vectors.is_nonnegative(pads):
+            x = crop(b, x, b(elementwise.Maximum, b(elementwise.Neg, pads), 0))
+            pads = b(elementwise.Maximum, pads, 0)
+            if self.mode == "constant" or pads.tensor is not None:
+                return b(self, x, pads, value)
+        require(self.mode != "constant", f"the target has no Pad for {x.dtype}")
+        for axis, row in enumerate(rows):
+            if row != (0, 0):
+                before, after = (b(Gather(0), b(Gather(0), pads, b.constant(axis)), b.constant(i)) for i in (0, 1))
+                size = vectors.size_of(b, x, axis)
+                positions = b(Range, b(elementwise.Neg, before), b(elementwise.Add, size, after), 1)
+                x = b(Gather(axis), x, self._fold_back(b, positions, size))
+        return x
+
+    def _fold_back(self, b: Builder, positions: Value, size: Value) -> Value:
+        """For each position along the padded axis, the one inside that it copies."""
+        last = b(elementwise.Sub, size, 1)
+        if self.mode == "edge":
+            return b(elementwise.Minimum, b(elementwise.Maximum, positions, 0), last)
+        if self.mode == "wrap":
+            return b(elementwise.Mod, positions, size)
+        mirror = b(elementwise.Add, last, size if self.mode == "symmetric" else last)
+        period = b(elementwise.Add, mirror, 1) if self.mode == "symmetric" else b(elementwise.Maximum, mirror, 1)
+        phase = b(elementwise.Mod, positions, period)
+        return b(elementwise.Minimum, phase, b(elementwise.Sub, mirror, phase))
+
+
+def crop(b: Builder, x: Value, crops: Value, first_axis: int = 0) -> Value:
+    """`x` less a row (before, after) of entries on each axis from `first_axis` on."""
+    rows = [i for i, row in enumerate(amounts(crops)) if row != (0, 0)]
+    if not rows:
+        return x
+    crops = b(Gather(0), vectors.cast(b, crops, dtypes.int64), rows)
+    before, after = (b(Gather(1), crops, b.constant(i)) for i in (0, 1))
+    stops = b(elementwise.Where, b(elementwise.Equal, after, 0), b.constant(vectors.END), b(elementwise.Neg, after))
+    return b(Slice(tuple(first_axis + i for i in rows), (1,) * len(rows)), x, before, stops)
+
+
+class BatchBlocks(Op):
+    """The axes after the first are cut into blocks of these sizes, and each place in a block is a batch of its own."""
+
+    block: tuple[int, ...]
+
+    def to_batch(self, rank: int) -> Perm:
+        """From (batch, rows, block, columns, block, ...) to (block, block, batch, rows, columns, ...)."""
+        count = len(self.block)
+        return (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, rank + count))
+
+
+class SpaceToBatch(BatchBlocks):
+    """Its second operand has a row of paddings for each blocked axis."""
+
+    def infer(self, x: Value, pads: Value) -> Type:
+        batch, *rest = x.dims
+        for i, (size, (before, after)) in enumerate(zip(self.block, amounts(pads), strict=True)):
+            rest[i] = (rest[i] + before + after) // size
+        return Type(x.dtype, (batch * sizes.product(self.block), *rest))
+
+    def evaluate(self, x: Array, pads: Array) -> Array:
+        count = len(self.block)
+        x = np.pad(x, [(0, 0), *pads, *[(0, 0)] * (x.ndim - 1 - count)])
+        blocked = [n for size, block in zip(x.shape[1:], self.block, strict=False) for n in (size // block, block)]
+        rest = x.shape[1 + count :]
+        moved = x.reshape(len(x), *blocked, *rest).transpose(self.to_batch(x.ndim))
+        return moved.reshape(len(x) * int(np.prod(self.block)), *blocked[::2], *rest)
+
+    def decompose(self, b: Builder, x: Value, pads: Value) -> Value:
+        rank, count = x.rank, len(self.block)
+        rows = b(Pad, vectors.cast(b, pads, dtypes.int64), [[1, rank - 1 - count], [0, 0]])
+        x = b(Pad, x, rows)
+        outer = [b(elementwise.FloorDiv, vectors.size_of(b, x, 1 + i), size) for i, size in enumerate(self.block)]
+        batch, rest = vectors.size_of(b, x, 0), vectors.sizes_of(b, x, range(1 + count, rank))
+        blocked = vectors.reshape(b, x, batch, *(n for pair in zip(outer, self.block, strict=True) for n in pair), rest)
+        moved = b(Transpose(self.to_batch(rank)), blocked)
+        return vectors.reshape(b, moved, b(elementwise.Mul, batch, sizes.product(self.block)), *outer, rest)
+
+
+class BatchToSpace(BatchBlocks):
+    """Its second operand has a row of crops for each blocked axis."""
+
+    def infer(self, x: Value, crops: Value) -> Type:
+        batch, *rest = x.dims
+        for i, (size, (before, after)) in enumerate(zip(self.block, amounts(crops), strict=True)):
+            rest[i] = rest[i] * size - before - after
+        return Type(x.dtype, (batch // sizes.product(self.block), *rest))
+
+    def evaluate(self, x: Array, crops: Array) -> Array:
+        count, batch = len(self.block), len(x) // int(np.prod(self.block))
+        moved = x.reshape(*self.block, batch, *x.shape[1:]).transpose(inverse(self.to_batch(x.ndim)))
+        spatial = [size * block for size, block in zip(x.shape[1:], self.block, strict=False)]
+        kept = (slice(first, size - last) for size, (first, last) in zip(spatial, crops, strict=True))
+        return moved.reshape(batch, *spatial, *x.shape[1 + count :])[:, *kept]
+
+    def decompose(self, b: Builder, x: Value, crops: Value) -> Value:
+        rank, count = x.rank, len(self.block)
+        batch = b(elementwise.FloorDiv, vectors.size_of(b, x, 0), sizes.product(self.block))
+        blocked = vectors.reshape(b, x, self.block, batch, vectors.sizes_of(b, x, range(1, rank)))
+        moved = b(Transpose(inverse(self.to_batch(rank))), blocked)
+        inner = b(elementwise.Mul, vectors.sizes_of(b, x, range(1, rank)), self.block + (1,) * (rank - 1 - count))
+        return crop(b, vectors.reshape(b, moved, batch, inner), crops, first_axis=1)

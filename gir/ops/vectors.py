@@ -1,0 +1,134 @@
+"""Sizes at run time: helpers for emitters and decompositions. What they return is int64, and constant if it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from gir import dtypes, sizes
+from gir.dtypes import DType
+from gir.errors import require
+from gir.ops import elementwise, indexing, shapes
+from gir.tensor import Array
+from gir.types import normalize_axis
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+Part: TypeAlias = "int | Sequence[int] | Value"
+
+END = 2**63 - 1  # A bound beyond the end of any axis; its negative is before the start.
+
+
+def shape_of(b: Builder, x: Value) -> Value:
+    static = x.type.static_shape
+    return b(shapes.Shape, x) if static is None else b.constant(static)
+
+
+def size_of(b: Builder, x: Value, axis: int) -> Value:
+    """The size of one axis, as a scalar."""
+    if x.shape is not None and isinstance(size := x.shape[axis], int):
+        return b.constant(size)
+    return b(indexing.Gather(0, wraps=True), b(shapes.Shape, x), b.constant(axis))
+
+
+def sizes_of(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    """The sizes of some axes, as a vector."""
+    axes = [normalize_axis(axis, x.rank) for axis in axes]
+    if all(isinstance(x.dims[axis], int) for axis in axes):
+        return b.constant([x.dims[axis] for axis in axes])
+    return b(indexing.Gather(0), b(shapes.Shape, x), axes)
+
+
+def count(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    """The product of the sizes of some axes, as a scalar."""
+    factors = [size_of(b, x, axis) for axis in axes]
+    return reduce(lambda p, q: b(elementwise.Mul, p, q), factors) if factors else b.constant(1)
+
+
+def vector(b: Builder, *parts: Part) -> Value:
+    """One vector from numbers, lists, and integer scalars and vectors."""
+    pieces: list[Value] = []
+    for part in parts:
+        piece = b.constant(part, dtypes.int64) if isinstance(part, int | Sequence) else cast(b, part, dtypes.int64)
+        piece = b(shapes.Unsqueeze((0,)), piece) if piece.shape == () else piece
+        if pieces and pieces[-1].tensor is not None and piece.tensor is not None:
+            pieces[-1] = b.constant(pieces[-1].ints() + piece.ints())
+        elif piece.shape != (0,):
+            pieces.append(piece)
+    return b(indexing.Concat(0), *pieces) if len(pieces) > 1 else pieces[0] if pieces else b.constant([])
+
+
+def reshape(b: Builder, x: Value, *parts: Part) -> Value:
+    """`x` in the shape that the parts spell; see `vector`."""
+    return b(shapes.Reshape, x, vector(b, *parts))
+
+
+def take(
+    b: Builder, x: Value, axis: int, start: int | Value | None = None, stop: int | Value | None = None, step: int = 1
+) -> Value:
+    """`x[start:stop:step]` along one axis."""
+    start = (0 if step > 0 else -1) if start is None else start
+    stop = (END if step > 0 else -END) if stop is None else stop
+    return b(indexing.Slice((axis,), (step,)), x, vector(b, start), vector(b, stop))
+
+
+def cast(b: Builder, x: Value, dtype: DType) -> Value:
+    """`x` in this element type. Declines if that takes a node which an emitter may not add."""
+    if x.dtype is dtype:
+        return x
+    require(b.lowering or x.tensor is not None, f"the target needs {dtype} here")
+    return b(elementwise.Cast(dtype), x)
+
+
+def narrowed(b: Builder, x: Value) -> Value:
+    """A constant as int32, which is what TensorFlow's tools expect of sizes and axes; anything else as it is."""
+    if x.tensor is None or x.dtype is not dtypes.int64 or np.abs(x.array()).max(initial=0) > sizes.MAX_SIZE:
+        return x
+    return b.constant(x.array(), dtypes.int32)
+
+
+def from_front(b: Builder, indices: Value, size: Value) -> Value:
+    """Indices with `size` added to those that are negative."""
+    if is_nonnegative(indices):
+        return indices
+    wrapped = b(elementwise.Add, indices, cast(b, size, indices.dtype))
+    return b(elementwise.Where, b(elementwise.Less, indices, 0), wrapped, indices)
+
+
+def is_nonnegative(x: Value) -> bool:
+    """Whether that is provable of every element."""
+    if x.tensor is not None:
+        return bool((x.array() >= 0).all())
+    if x.symbolic is not None:
+        return all(sizes.at_most(0, entry) for entry in x.symbolic.flat)
+    if isinstance(x.op, shapes.Range):
+        start, _, delta = x.node.operands
+        return all(value.tensor is not None and is_nonnegative(value) for value in (start, delta))
+    return False
+
+
+def ints(array: Array) -> tuple[int, ...]:
+    """For evaluators: the elements of an operand that must not be symbolic."""
+    entries: list[Any] = array.reshape(-1).tolist()
+    require(sizes.Size not in map(type, entries), "it depends on sizes")
+    return tuple(entries)
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    normal = tuple(normalize_axis(axis, rank) for axis in axes)
+    require(len(set(normal)) == len(normal), "an axis is repeated")
+    return normal
+
+
+def axis_of(x: Value, axis: int, added: int = 0) -> int:
+    """The axis counted from the front, if the rank is known. `added` is how many axes the result gains."""
+    return axis if x.shape is None else normalize_axis(axis, len(x.shape) + added)
+
+
+def axes_of(x: Value, axes: Iterable[int], added: int = 0) -> tuple[int, ...]:
+    return tuple(axis_of(x, axis, added) for axis in axes)
