@@ -1,0 +1,56 @@
+"""How a format calls functions and holds graphs in nodes: the little that inlining and loop rules need of a dialect."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from gir.graph import Graph
+    from gir.model import Model
+    from gir.node import Node, Value
+
+
+class Callee(NamedTuple):
+    body: Graph
+    attrs: Mapping[str, Any] = {}  # What the caller gives for the `Parameter`s in the body.
+
+
+class Nesting(ABC):
+    @abstractmethod
+    def callee(self, node: Node) -> Callee | None:
+        """The function that a node calls, if it is a plain call."""
+
+    @abstractmethod
+    def functions_named_by(self, node: Node) -> list[str]:
+        """Every function that a node calls or holds, once for each mention."""
+
+    @abstractmethod
+    def parameter_defaults(self, body: Graph) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def wanted_by_envelope(self, model: Model, nodes: Sequence[Node], kept: Mapping[str, object]) -> list[str]:
+        """Functions that the file names outside any node, given the nodes and the functions that stay."""
+
+    def forget_functions(self, model: Model) -> None:  # noqa: B027
+        """Drop what the file says of functions that are gone."""
+
+    def copy_changes(self, node: Node, scope: str) -> Mapping[str, Any]:
+        """The attributes that must change when a node is copied out of its function; None removes one."""
+        return {}
+
+    def completion(self, call: Node, results: Sequence[Value | None]) -> Node | None:
+        """In a format with control edges: a node that passes all of a call's results on at once."""
+        return None
+
+    def needs_its_function(self, node: Node) -> bool:
+        """Whether a node can run only inside the function that it is in."""
+        return False
+
+
+BY_DIALECT: dict[str, Nesting] = {}
+
+
+def nesting_of(model: Model) -> Nesting:
+    return BY_DIALECT[model.dialect.name]

@@ -1,0 +1,53 @@
+"""ONNX's local functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gir.attributes import Undecoded
+from gir.dialects import nesting
+from gir.dialects.nesting import Callee, Nesting
+from gir.dialects.onnx import codec
+from gir.dialects.onnx.dialect import onnx
+from gir.dialects.onnx.envelope import function_key
+from gir.errors import Decline, require
+from gir.graph import Graph
+from gir.model import Model
+from gir.node import Node
+from gir.tensor import Tensor
+
+
+class LocalFunctions(Nesting):
+    def callee(self, node: Node) -> Callee | None:
+        body = node.graph.model.functions.get(function_key(node.domain, node.op_type))
+        # The runtime prefers an operator of its own to a function of the same name.
+        return None if body is None or onnx.schema_of(node) else Callee(body, node.attrs)
+
+    def parameter_defaults(self, body: Graph) -> Mapping[str, Any]:
+        declared = body.envelope.shell.message.attribute_proto if body.envelope else ()
+        return {attr.name: _default(attr) for attr in declared}
+
+    def wanted_by_envelope(self, model: Model, nodes: Sequence[Node], kept: Mapping[str, object]) -> list[str]:
+        if model.envelope and model.envelope.shell.message.training_info:
+            return list(model.functions)
+        return []
+
+    def functions_named_by(self, node: Node) -> list[str]:
+        key = function_key(node.domain, node.op_type)
+        return [key] if key in node.graph.model.functions else []
+
+
+def _default(attr: Any) -> Any:
+    if attr.HasField("t"):
+        return codec.decode_tensor(attr.t.SerializeToString(), _no_external_data)[1]
+    value = codec.attr_from_message(attr)
+    require(not isinstance(value, Undecoded), f"gir does not read the default of its attribute {attr.name!r}")
+    return value
+
+
+def _no_external_data(*where: object) -> Tensor:
+    raise Decline("the default of an attribute is in an external file")
+
+
+local_functions = nesting.BY_DIALECT[onnx.name] = LocalFunctions()

@@ -1,0 +1,85 @@
+"""TensorFlow's function library, and the ways to call into it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gir import dtypes
+from gir.attributes import FunctionRef
+from gir.dialects import nesting
+from gir.dialects.nesting import Callee, Nesting
+from gir.dialects.tf.dialect import function_refs, function_signature, tf
+from gir.errors import require
+from gir.graph import Graph
+from gir.model import Model
+from gir.node import Node, Value
+
+CALL_OP_TYPES = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+class Library(Nesting):
+    def callee(self, node: Node) -> Callee | None:
+        functions = node.graph.model.functions
+        if node.op_type in CALL_OP_TYPES:
+            ref = node.attrs.get("f")
+            if isinstance(ref, FunctionRef) and ref.name in functions:
+                return Callee(functions[ref.name], ref.attrs)
+        elif node.op_type in functions and tf.signature(node.op_type) is None:
+            return Callee(functions[node.op_type], node.attrs)
+        return None
+
+    def functions_named_by(self, node: Node) -> list[str]:
+        by_name = [node.op_type] if node.op_type in node.graph.model.functions else []
+        return by_name + [ref.name for ref in function_refs(node)]
+
+    def parameter_defaults(self, body: Graph) -> Mapping[str, Any]:
+        return function_signature(body).defaults if body.envelope and not body.edited else {}
+
+    def wanted_by_envelope(self, model: Model, nodes: Sequence[Node], kept: Mapping[str, object]) -> list[str]:
+        wanted = list(model.envelope.shell.message.object_graph_def.concrete_functions) if model.envelope else []
+        if (library := _library(model)) is not None:
+            wanted += [entry.gradient_func for entry in library.gradient if entry.function_name in kept]
+            if library.registered_gradients:
+                in_use = {node.attrs.get("_gradient_op_type") for node in nodes}
+                wanted += [e.gradient_func for e in library.registered_gradients if e.registered_op_type in in_use]
+        return wanted
+
+    def forget_functions(self, model: Model) -> None:
+        if (library := _library(model)) is not None:
+            for entries, field in (
+                (library.gradient, "function_name"),
+                (library.registered_gradients, "gradient_func"),
+            ):
+                for position in reversed(range(len(entries))):
+                    if getattr(entries[position], field) not in model.functions:
+                        del entries[position]
+
+    def copy_changes(self, node: Node, scope: str) -> Mapping[str, Any]:
+        attrs = node.attrs
+        changes: dict[str, Any] = {}
+        if "frame_name" in attrs:
+            changes["frame_name"] = f"{scope}{attrs['frame_name']}"
+        if "_class" in attrs:  # It is rebuilt from the pins: a function may name nodes that it lacks.
+            changes["_class"] = None
+        if attrs.get("use_node_name_sharing") and not attrs.get("shared_name"):
+            changes["shared_name"] = node.name
+        return changes
+
+    def completion(self, call: Node, results: Sequence[Value | None]) -> Node:
+        types = tuple(kind.dtype for kind in tf.result_types(call))
+        require(len(types) == len(results) and dtypes.unknown not in types, "the types of its results are not known")
+        if len(types) == 1:
+            return Node("Identity", "", results, {"T": types[0]})
+        return Node("IdentityN", "", results, {"T": types}, len(types)) if types else Node("NoOp", outputs=0)
+
+    def needs_its_function(self, node: Node) -> bool:
+        return node.op_type.startswith(("Xla", "TPU")) and node.op_type != "XlaCallModule"
+
+
+def _library(model: Model) -> Any:
+    envelope = model.graph.envelope
+    return envelope.library.message if envelope and envelope.library else None
+
+
+library = nesting.BY_DIALECT[tf.name] = Library()

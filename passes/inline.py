@@ -1,0 +1,130 @@
+"""Replacing calls by the functions' bodies, and dropping the functions that nothing names."""
+
+from __future__ import annotations
+
+from gir.dialects.nesting import Callee, nesting_of
+from gir.edit import Edit
+from gir.errors import Decline, require
+from gir.graph import Graph
+from gir.model import Model
+from gir.node import Node
+from gir.passes.registry import Context, graph_pass
+from gir.splicing import replace_by_body
+
+MAX_CALL_DEPTH = 64
+MAX_ADDED_NODES = 500_000
+
+
+@graph_pass()
+def inline(context: Context) -> None:
+    """Replace each call by its function's body, in branches and loops too, and remove the functions left unused.
+
+    A call stays, with a note, if its function is recursive, if calls nest more than 64 deep below it, or if inlining
+    would add more than 500,000 nodes to the model.
+    """
+    model = context.model
+    if model.functions:
+        _Inliner(context).run()
+        drop_unused_functions(model)
+
+
+@graph_pass()
+def remove_unused_functions(context: Context) -> None:
+    """Remove the functions that no node calls, and that neither an object graph nor a gradient in use names."""
+    drop_unused_functions(context.model)
+
+
+def drop_unused_functions(model: Model) -> None:
+    if not model.functions:
+        return
+    nesting = nesting_of(model)
+    kept: dict[str, None] = {}
+    nodes: list[Node] = []
+    pending = [model.graph]
+
+    def keep(names: list[str]) -> None:
+        for name in names:
+            if name not in kept and name in model.functions:
+                kept[name] = None
+                pending.append(model.functions[name])
+
+    while pending:
+        for graph in pending.pop().walk():
+            nodes += graph.nodes
+            for node in graph.nodes:
+                keep(nesting.functions_named_by(node))
+        if not pending:
+            keep(nesting.wanted_by_envelope(model, nodes, kept))
+    if len(kept) < len(model.functions):
+        model.functions = {name: body for name, body in model.functions.items() if name in kept}
+        nesting.forget_functions(model)
+
+
+class _Inliner:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._nesting = nesting_of(context.model)
+        self._room = MAX_ADDED_NODES + sum(map(len, context.model.graphs()))
+        self._measures: dict[Graph, tuple[int, int] | str] = {}
+
+    def run(self) -> None:
+        """Work from the main graph inwards, so that each node is copied once, straight to its place."""
+        functions = self._context.model.functions
+        pending, seen = [self._context.model.graph], set()
+        while pending:
+            graph = pending.pop()
+            for node in graph:
+                if node.alive and (callee := self._nesting.callee(node)) is not None:
+                    self._inline(node, callee)
+            for node in graph.nodes:
+                pending += node.subgraphs
+                if self._nesting.callee(node) is None:
+                    names = [name for name in self._nesting.functions_named_by(node) if name not in seen]
+                    seen.update(names)
+                    pending += [functions[name] for name in dict.fromkeys(names) if name in functions]
+
+    def _inline(self, node: Node, callee: Callee) -> None:
+        edit = Edit(node.graph, node, "inline")
+        try:
+            size, _ = self._measure(callee.body, 1)
+            require(size <= self._room, f"inlining would add more than {MAX_ADDED_NODES:,} nodes")
+            require(not node.subgraphs, "it passes a graph to its function")
+            replace_by_body(edit, node, callee, node.inputs, self._expands)
+            self._context.trace.commit(edit)
+            self._room -= size
+        except Decline as reason:
+            edit.discard()
+            self._context.note(f"calls to {callee.body.name!r} were not inlined: {reason}")
+
+    def _expands(self, node: Node) -> Callee | None:
+        return None if node.subgraphs else self._nesting.callee(node)
+
+    def _measure(self, body: Graph, depth: int) -> tuple[int, int]:
+        """How many nodes a body has once its calls are inlined, and how deep those nest."""
+        too_deep = f"calls nest more than {MAX_CALL_DEPTH} deep"
+        if body not in self._measures:
+            require(depth <= MAX_CALL_DEPTH, too_deep)
+            self._measures[body] = f"{body.name!r} is recursive"
+            try:
+                self._measures[body] = self._count(body, depth)
+            except Decline as reason:
+                self._measures[body] = str(reason)
+        measure = self._measures[body]
+        if isinstance(measure, str):
+            raise Decline(measure)
+        require(measure[1] <= MAX_CALL_DEPTH, too_deep)
+        return measure
+
+    def _count(self, body: Graph, depth: int) -> tuple[int, int]:
+        functions = body.model.functions
+        size, height = 1, 0
+        for node in (node for graph in body.walk() for node in graph.nodes):
+            if self._nesting.needs_its_function(node):
+                raise Decline(f"{node.op_type} runs only in a compiled function")
+            size += 1
+            # A branch or loop body is not copied, but recursion and further inlining run through it.
+            for name in self._nesting.functions_named_by(node):
+                if name in functions:
+                    inner_size, inner_height = self._measure(functions[name], depth + 1)
+                    size, height = size + inner_size, max(height, inner_height)
+        return size, height + 1
