@@ -1,0 +1,100 @@
+"""Doing a job, checking its answers, and finding the one step that changed them."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from gir.api.verify import Reference, Verification
+from gir.edit import Edit
+from gir.errors import GirError
+from gir.model import Model
+from gir.trace import Rewrite, Trace
+
+Result = TypeVar("Result")
+Job: TypeAlias = Callable[[Model, Trace], Result]  # Edits the model in place, or returns another `Model`.
+
+
+class Culprit(NamedTuple):
+    step: str  # The pass that was running.
+    rewrite: Rewrite | None = None  # None if the pass did the harm by other means than a rule.
+
+    def __str__(self) -> str:
+        if self.rewrite is None:
+            return f"the pass {self.step!r} is at fault" if self.step else "no single pass or rule is at fault"
+        rule, graph, matched, _, added = self.rewrite
+        made = f" into {', '.join(map(repr, added))}" if added else ""
+        where = f"{', '.join(map(repr, matched))}{made} in the graph {graph!r}"
+        return f"the rule {rule!r} is at fault, where it rewrote {where}; leave it out with --skip {rule}"
+
+
+class AnswersChanged(GirError):
+    def __init__(self, verification: Verification, culprit: Culprit) -> None:
+        super().__init__(f"{verification}\n{culprit}")
+        self.verification = verification
+        self.culprit = culprit
+
+
+def run_verified(
+    model: Model, job: Job[Result], trace: Trace | None = None, **options: Any
+) -> tuple[Result, Verification]:
+    """Do `job(model, trace)`, and check the outcome against the model as it was. The keywords are `verify`'s.
+
+    If the answers changed, this redoes parts of the job on copies, and raises `AnswersChanged` with the culprit.
+    """
+    original = model.copy()
+    result = job(model, trace or Trace())
+    outcome = result if isinstance(result, Model) else model
+    reference = Reference(original, outcome, **options)
+    verification = reference.compare(outcome)
+    if not verification:
+        raise AnswersChanged(verification, _find_culprit(reference, job))
+    return result, verification
+
+
+class _Stopped(BaseException):
+    """Not an `Exception`, so that no pass takes it for a failure to recover from."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model.copy()  # As it is now: a transaction would undo it on the way out.
+
+
+class _Stepper(Trace):
+    """Counts the moments at which the model is whole: before each pass, and on both sides of each rewrite."""
+
+    def __init__(self, stop_at: int | None = None) -> None:
+        super().__init__(detailed=stop_at is None)
+        self.culprits: list[Culprit] = []  # For each moment, what ran since the one before.
+        self.step = ""
+        self._stop_at = stop_at
+
+    def begin(self, name: str, model: Model) -> None:
+        self._moment(model)
+        self.step = name
+
+    def commit(self, edit: Edit) -> None:
+        if len(self.culprits) == self._stop_at:
+            edit.discard()
+        self._moment(edit.model)
+        super().commit(edit)
+        self._moment(edit.model, self.rewrites[-1] if self.detailed else None)
+
+    def _moment(self, model: Model, rewrite: Rewrite | None = None) -> None:
+        if len(self.culprits) == self._stop_at:
+            raise _Stopped(model)
+        self.culprits.append(Culprit(self.step, rewrite))
+
+
+def _find_culprit(reference: Reference, job: Job[Any]) -> Culprit:
+    def is_wrong(moment: int) -> bool:
+        try:
+            job(reference.model.copy(), _Stepper(moment))
+        except _Stopped as stopped:
+            return not reference.compare(stopped.model, locate=False)
+        return True
+
+    whole = _Stepper()
+    job(reference.model.copy(), whole)
+    culprits = [*whole.culprits, Culprit(whole.step)]
+    return culprits[bisect.bisect_left(range(len(whole.culprits)), True, key=is_wrong)]

@@ -1,0 +1,164 @@
+"""Which inputs and outputs of two models stand for each other, within a format or across formats."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gir import dtypes
+from gir.errors import GirError
+from gir.graph import Graph
+from gir.model import Model, Signature
+from gir.node import Node, Pin, Value
+from gir.ops.sources import Constant, Input
+from gir.types import Kind
+
+_SERVING = "serving_default"
+# Sinks that lead here are a training graph's housekeeping, and running them would change files or variables.
+_HOUSEKEEPING = ("Save", "Restore", "MergeV2Checkpoints", "WriteFile", "Assign", "Apply", "ResourceApply")
+
+
+class InterfaceChanged(GirError):
+    """The second model lacks an input or an output of the first."""
+
+
+class Pair(NamedTuple):
+    name: str
+    first: Value
+    second: Value | None  # None for an input that the second model does without.
+
+
+class Call(NamedTuple):
+    """One way to call both models."""
+
+    signature: str
+    inputs: list[Pair]
+    outputs: list[Pair]
+    left_out: list[str]  # Sinks of the first model that the second lacks, where neither declares its outputs.
+
+
+class _Side:
+    """A model, with the names that its caller knows."""
+
+    def __init__(self, model: Model, signature: str) -> None:
+        self.graph = graph = model.graph
+        keys = model.signatures.get(signature) or model.signatures.get(_SERVING) or Signature({}, {})
+        self.inputs = {value.name: value for value in graph.inputs} | _values(keys.inputs)
+        self.outputs = _values(keys.outputs) or {pin.name: pin.value for pin in graph.outputs}
+        self.declares_outputs = bool(keys.outputs) or model.dialect.names_values
+        if not self.declares_outputs:
+            self.outputs = {value.name: value for value in _results(graph, self.outputs.values())}
+
+    def name_of(self, value: Value) -> str:
+        return next((name for name, known in reversed(self.inputs.items()) if known is value), value.name)
+
+    def find(self, name: str, like: Value | None, ports: Mapping[str, Value]) -> Value | None:
+        """What is called `name`, or else is called as `like` is in the other model."""
+        names = [name, like.name] if like else [name]
+        for spelling in names:
+            if found := ports.get(spelling) or ports.get(f"{spelling}:0") or ports.get(spelling.removesuffix(":0")):
+                return found
+        if like and like.node.graph.dialect is not self.graph.dialect:
+            # TensorFlow allows fewer characters in a name.
+            alike = {value for key, value in ports.items() if _letters(key) == _letters(name)}
+            if len(alike) == 1:
+                return alike.pop()
+        return next(filter(None, map(self.graph.find_value, names)), None)
+
+    def require(self, name: str, ports: Mapping[str, Value]) -> Value:
+        return self.find(name, None, ports) or self.graph.value(name)
+
+
+def calls(
+    first: Model, second: Model, inputs: Sequence[str] = (), outputs: Sequence[str] = (), signatures: Sequence[str] = ()
+) -> list[Call]:
+    """A call for each signature that is to be compared, or the one call of models that have none."""
+    for key in signatures:
+        if key not in first.signatures and key not in second.signatures:
+            raise GirError(f"neither model has the signature {key!r}")
+    keys = list(signatures) or [key for key, entry in first.signatures.items() if _callable(key, entry)]
+    if second.signatures and not outputs and (lost := [key for key in keys if key not in second.signatures]):
+        raise InterfaceChanged(f"the second model has no signature {lost[0]!r}; choose others with --signature")
+    if not signatures and (outputs or not second.signatures) and _SERVING in keys:
+        keys = [_SERVING]
+    keys = keys[:1] if outputs else keys
+    return [_call(_Side(first, key), _Side(second, key), key, inputs, outputs) for key in keys or [""]]
+
+
+def _call(first: _Side, second: _Side, signature: str, inputs: Sequence[str], outputs: Sequence[str]) -> Call:
+    wanted, left_out = {name: first.require(name, first.outputs) for name in outputs}, []
+    if not outputs:
+        wanted, left_out = (first.outputs, []) if first.declares_outputs else _common_results(first, second)
+    fetched = {name: second.find(name, value, second.outputs) for name, value in wanted.items()}
+    if lost := [name for name, value in fetched.items() if value is None]:
+        raise InterfaceChanged(f"the second model has no output {lost[0]!r}; choose others with --outputs")
+    if not wanted:
+        raise GirError("the models have no outputs in common; name the tensors to compare with --outputs")
+
+    cuts = {name: first.require(name, first.inputs) for name in inputs}
+    fed = {value: Pair(name, value, second.find(name, value, second.inputs)) for name, value in cuts.items()}
+    for value in _inputs_needed(filter(None, fetched.values()), {pair.second for pair in fed.values()}):
+        name = second.name_of(value)
+        if (twin := first.find(name, value, first.inputs)) is not None:
+            fed[twin] = Pair(first.name_of(twin), twin, value)
+        elif not value.node.operands:
+            raise InterfaceChanged(f"the second model needs the input {name!r}, which the first lacks")
+    for value in _inputs_needed(wanted.values(), fed):
+        twin = second.find(first.name_of(value), value, second.inputs)
+        fed[value] = Pair(first.name_of(value), value, twin if twin and isinstance(twin.op, Input) else None)
+    results = [Pair(name, value, fetched[name]) for name, value in wanted.items()]
+    return Call(signature, sorted(fed.values(), key=lambda pair: pair.name), results, left_out)
+
+
+def _common_results(first: _Side, second: _Side) -> tuple[dict[str, Value], list[str]]:
+    """A GraphDef does not say what its outputs are, so the second model's count, and any others that survive."""
+    found = (first.find(name, value, first.outputs) for name, value in second.outputs.items())
+    common = {value.name: value for value in found if value}
+    common |= {name: value for name, value in first.outputs.items() if second.find(name, value, second.outputs)}
+    return common, [name for name in first.outputs if name not in common]
+
+
+def _results(graph: Graph, pinned: Collection[Value]) -> list[Value]:
+    """Those of a graph's pinned outputs, or else of its sinks, that hold answers."""
+    housekeeping: set[Node] = set()
+    for node in graph.sorted():
+        if node.op_type.startswith(_HOUSEKEEPING) or not housekeeping.isdisjoint(node.sources()):
+            housekeeping.add(node)
+    candidates = pinned or [value for node in graph.sinks() for value in node.outputs]
+    values = [value for value in candidates if value.node not in housekeeping and holds_numbers(value)]
+    return [value for value in values if not isinstance(value.op, Constant | Input)] or values
+
+
+def holds_numbers(value: Value) -> bool:
+    """Whether fetching it gives a tensor that means something; a batch norm's other results are scratch space."""
+    scratch = value.index and value.node.op_type.startswith("FusedBatchNorm") and "Grad" not in value.node.op_type
+    return value.type.kind is Kind.TENSOR and value.dtype not in (dtypes.resource, dtypes.variant) and not scratch
+
+
+def _inputs_needed(fetches: Iterable[Value], fed: Collection[Value | None]) -> list[Value]:
+    pending = [value.node for value in fetches if value not in fed]
+    if not pending:
+        return []
+    graph, seen = pending[0].graph, set(pending)
+    while pending:
+        node = pending.pop()
+        read = [*node.inputs, *(value for subgraph in node.subgraphs for value in subgraph.captured)]
+        sources = {value.node for value in read if value and value not in fed}.union(node.controls) - seen
+        seen |= sources
+        pending += sources
+    # ONNX Runtime wants every input, even one that nothing reads.
+    everything = graph.dialect.runs_unused_nodes and all(value is None or value in graph.inputs for value in fed)
+    return [value for value in graph.inputs if value not in fed and (everything or value.node in seen)]
+
+
+def _callable(key: str, signature: Signature) -> bool:
+    return bool(_values(signature.outputs)) and not key.startswith("__saved_model")
+
+
+def _values(pins: Mapping[str, Pin]) -> dict[str, Value]:
+    return {key: pin.target for key, pin in pins.items() if isinstance(pin.target, Value)}
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "", name.removesuffix(":0"))

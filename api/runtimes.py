@@ -1,0 +1,145 @@
+"""Running a model: on ONNX Runtime or TensorFlow where that is installed, else on gir's interpreter."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gir.analysis import interpreter
+from gir.api import io
+from gir.api.optimize import optimize
+from gir.errors import GirError
+from gir.model import Model
+from gir.node import Value
+from gir.ops.sources import Input
+from gir.tensor import Array
+
+_TIMEOUT_MS = 600_000  # A queue that nothing fills would block for ever.
+
+
+class RunError(GirError):
+    """A runtime refused a model, or the inputs that it was given."""
+
+
+class Session(ABC):
+    """A model that is ready to compute `fetches`. Its state lasts from one run to the next."""
+
+    name: str
+
+    def __init__(self, model: Model, fed: Sequence[Value], fetches: Sequence[Value]) -> None:
+        self.fetches = fetches
+        with self._refusals(), tempfile.TemporaryDirectory(prefix="gir-") as folder:
+            self._open(model, fed, Path(folder))
+
+    def run(self, feeds: Mapping[Value, Array]) -> list[Any]:
+        with self._refusals():
+            return self._run(feeds)
+
+    @abstractmethod
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None: ...
+
+    @abstractmethod
+    def _run(self, feeds: Mapping[Value, Array]) -> list[Any]: ...
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The runtimes' errors have no base class in common.
+            lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines() if line.strip()]
+            # TensorFlow puts a stack trace first, and indents the node's name below the reason.
+            reason = next((line for line in reversed(lines) if not line.startswith("[[")), repr(error))
+            raise RunError(f"{self.name} says: {reason[:400]}") from error
+
+
+class Interpreter(Session):
+    name = "gir's interpreter"
+
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        self._graph = model.graph
+
+    def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
+        return interpreter.run(self._graph, feeds, self.fetches)
+
+
+class OnnxRuntime(Session):
+    name = "ONNX Runtime"
+
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        import onnxruntime
+
+        self._outputs = [value.name for value in self.fetches]
+        declared = {pin.value for pin in model.graph.outputs}
+        # This runtime feeds and fetches only what the file declares, and wants every input.
+        if any(not isinstance(value.op, Input) for value in fed) or set(self.fetches) != declared:
+            model = model.copy()
+            optimize(model, passes=["extract"], inputs=[value.name for value in fed], outputs=self._outputs)
+            model.optimized = False
+        io.save(model, folder / "model.onnx")
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+
+    def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
+        named = {value.name: _map_strings(bytes.decode, array) for value, array in feeds.items()}
+        return [_map_strings(str.encode, result) for result in self._session.run(self._outputs, named)]
+
+
+class TensorFlow(Session):
+    name = "TensorFlow"
+
+    def __init__(self, model: Model, fed: Sequence[Value], fetches: Sequence[Value]) -> None:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        super().__init__(model, fed, fetches)
+
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        import tensorflow.compat.v1 as tf
+
+        tf.logging.set_verbosity(tf.logging.ERROR)
+        config = tf.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=_TIMEOUT_MS)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+        self._session = tf.Session(graph=tf.Graph(), config=config)
+        with self._session.graph.as_default():
+            if model.format.startswith("saved_model") or model.checkpoint is not None:
+                io.save(model, folder / "model", "saved_model")
+                tags = model.envelope.shell.message.meta_info_def.tags if model.envelope.saved_model else ["serve"]
+                tf.saved_model.load(self._session, list(tags), str(folder / "model"), clear_devices=True)
+            else:
+                tf.import_graph_def(io.to_message(model, "graphdef"), name="")
+
+    def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
+        named = {_tensor_name(value): array for value, array in feeds.items()}
+        results = self._session.run([_tensor_name(value) for value in self.fetches], named)
+        return [np.array(result, object) if isinstance(result, bytes) else result for result in results]
+
+
+_REFEREES: dict[str, tuple[str, type[Session]]] = {
+    "onnx": ("onnxruntime", OnnxRuntime),
+    "tf": ("tensorflow", TensorFlow),
+}
+
+
+def runtime_for(model: Model, interpret: bool = False) -> type[Session]:
+    package, runtime = _REFEREES[model.dialect.name]
+    return Interpreter if interpret or importlib.util.find_spec(package) is None else runtime
+
+
+def _tensor_name(value: Value) -> str:
+    return f"{value.node.name}:{value.index}"
+
+
+def _map_strings(convert: Any, array: Any) -> Any:
+    """ONNX Runtime holds strings as `str`, and everything else here as `bytes`."""
+    if not isinstance(array, np.ndarray) or array.dtype != object:
+        return array
+    return np.array([convert(text) for text in array.flat], object).reshape(array.shape)

@@ -1,0 +1,180 @@
+"""Inputs to try a model on: the user's own, or seeded ones that fit its sizes and keep its indices in range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gir import dtypes
+from gir.api.io import PathLike, as_path
+from gir.api.pairing import Pair
+from gir.errors import GirError, did_you_mean
+from gir.node import Value
+from gir.ops.sources import Input
+from gir.sizes import Dim
+from gir.tensor import Array, Tensor
+from gir.types import Kind, Shape, unknown_shape
+
+Sample: TypeAlias = dict[str, Array]  # By the name of the `Pair`.
+Data: TypeAlias = PathLike | Mapping[str, Any]
+
+_MAX_FREE_ELEMENTS = 1 << 22
+_MAX_REACH = 200  # How many values to follow from an input, looking for what it indexes.
+_WORDS = (b"a", b"the", b"graph", b"Hello world", b"1", b"2.5")
+_CARRIERS = {"Cast", "Transpose", "Slice", "Expand", "Tile", "Concat", "Stack", "Split", "Where"}
+
+
+class _Sizes(NamedTuple):
+    """How to choose free sizes."""
+
+    batch: int  # For a first axis.
+    others: int
+    per_axis: int = 0  # Steps that keep sizes apart, since a wrong rewrite often takes two of them to be equal.
+    per_input: int = 0
+    last: int = 0  # For a last axis, if not like the others.
+
+
+class _Values(NamedTuple):
+    """How to choose elements."""
+
+    positive: bool
+    low: int  # The range of integers that are not known to be indices.
+    high: int
+
+
+# The most telling first; later ones suit models that refuse those.
+_SIZES = (
+    *(_Sizes(2, 5, 2, 1), _Sizes(1, 8), _Sizes(3, 12, 4), _Sizes(2, 32), _Sizes(1, 64, 32), _Sizes(1, 224)),
+    *(_Sizes(1, 256), _Sizes(2, 64, last=3), _Sizes(3, 3), _Sizes(2, 2), _Sizes(1, 1), _Sizes(1, 512), _Sizes(1, 16000)),
+)
+_VALUES = (_Values(False, 0, 6), _Values(True, 0, 2), _Values(True, 1, 2))
+_RANKS = (2, 4, 1, 3, 0)  # Guesses for an input that does not even declare its rank.
+
+
+def read_sample(data: Data, inputs: Sequence[Pair]) -> Sample:
+    """The arrays of an .npz file or a mapping, whose keys name inputs."""
+    where = "the data" if isinstance(data, Mapping) else str(data)
+    if not isinstance(data, Mapping):
+        try:
+            with np.load(as_path(data)) as archive:
+                data = dict(archive)
+        except Exception as error:  # numpy has many ways to say that a file is not what it should be.
+            raise GirError(f"cannot read {where} as an .npz file, which numpy.savez writes: {error}") from None
+    sample = {}
+    for pair in inputs:
+        names = [pair.name, *(value.name for value in (pair.first, pair.second) if value)]
+        spellings = [spelling for name in names for spelling in (name, f"{name}:0", name.removesuffix(":0"))]
+        if (key := next((name for name in spellings if name in data), None)) is not None:
+            try:
+                sample[pair.name] = Tensor.of(data[key], pair.first.dtype).numpy()
+            except (TypeError, ValueError, OverflowError) as error:
+                raise GirError(f"{key!r} in {where} is not a {pair.first.type}: {error}") from None
+        elif not _has_default(pair.first):
+            raise GirError(f"{where} has no array for the input {pair.name!r}{did_you_mean(pair.name, data)}")
+    return sample
+
+
+def candidates(inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str]], seed: int) -> Iterator[Sample]:
+    """Seeded samples. Only running the model tells which of them it accepts."""
+    rng = np.random.default_rng(seed)
+    required = [pair for pair in inputs if not _has_default(pair.first)]
+    for pair in required:
+        if pair.first.type.kind is not Kind.TENSOR or pair.first.dtype is dtypes.unknown:
+            raise GirError(f"cannot make up a {pair.first.type} for the input {pair.name!r}")
+    declared = [_shape(pair, shapes.get(pair.first)) for pair in required]
+    limits = [min(_index_limit(pair.first), _index_limit(pair.second)) for pair in required]
+    choices = [*_SIZES, *(_Sizes(2, 8, last=size) for size in _nearby_sizes(required))]
+    concrete = [_choose(declared, sizes, rank) for rank in _RANKS for sizes in choices]
+    options = [option for option in dict.fromkeys(concrete) if option is not None]
+    count = 0
+    for values in _VALUES:
+        for option in options * (3 if len(options) == 1 else 1):
+            rows = zip(required, option, limits, strict=True)
+            sample = {pair.name: _fill(rng, pair, shape, limit, values) for pair, shape, limit in rows}
+            count += 1
+            yield sample | (_overrides(rng, inputs) if count % 3 == 2 else {})
+
+
+def _has_default(value: Value) -> bool:
+    return isinstance(value.op, Input) and bool(value.node.operands)
+
+
+def _overrides(rng: np.random.Generator, inputs: Sequence[Pair]) -> Sample:
+    """Values near the defaults, for those inputs that both models let their caller override."""
+    sample = {}
+    for name, first, second in inputs:
+        default = first.node.operands[0].tensor if _has_default(first) and second else None
+        if default is not None and default.dtype.is_float:
+            sample[name] = np.asarray(default.numpy() * rng.uniform(0.5, 1.0, default.shape), default.dtype.numpy)
+    return sample
+
+
+def _shape(pair: Pair, given: Sequence[int | str] | None) -> Shape | None:
+    """The most that the user and the two models say of an input's shape."""
+    fixed = given and tuple(s if isinstance(s, int) and s >= 0 else unknown_shape(1)[0] for s in given)
+    known = [shape for shape in (fixed, pair.first.shape, pair.second and pair.second.shape) if isinstance(shape, tuple)]
+    if not known:
+        return None
+    by_axis = zip(*(shape for shape in known if len(shape) == len(known[0])), strict=True)
+    return tuple(min(dims, key=lambda dim: (not isinstance(dim, int), not getattr(dim, "name", 1))) for dims in by_axis)
+
+
+def _choose(shapes: Sequence[Shape | None], sizes: _Sizes, rank: int) -> tuple[tuple[int, ...], ...] | None:
+    """Concrete shapes in which each symbol has one size, unless they would be too large."""
+    chosen: dict[Dim, int] = {}
+    results = []
+    for position, declared in enumerate(shapes):
+        shape = unknown_shape(rank) if declared is None else declared
+        for axis, dim in enumerate(shape):
+            size = sizes.others + (axis - 1) * sizes.per_axis if axis else sizes.batch
+            size = sizes.last if sizes.last and axis == len(shape) - 1 else size + position * sizes.per_input
+            chosen.setdefault(dim, dim if isinstance(dim, int) else size)
+        if math.prod(chosen[dim] for dim in shape if not isinstance(dim, int)) > _MAX_FREE_ELEMENTS:
+            return None
+        results.append(tuple(chosen[dim] for dim in shape))
+    return tuple(results)
+
+
+def _nearby_sizes(inputs: Sequence[Pair]) -> list[int]:
+    """The sizes of the weights that meet the inputs, one of which a free last axis may have to equal."""
+    readers = (reader for pair in inputs for value in (pair.first, pair.second) if value for reader in value.consumers)
+    tensors = (operand.tensor for reader in readers for operand in reader.inputs if operand)
+    return list(dict.fromkeys(size for tensor in tensors if tensor for size in tensor.shape))[:6]
+
+
+def _index_limit(source: Value | None) -> float:
+    """The size of the smallest table that the input's elements index."""
+    limit = math.inf
+    reached = [source] if source and source.dtype.is_integer else []
+    for value in reached:
+        for reader in value.consumers:
+            op, operands = reader.op, reader.operands
+            if op.name == "Gather" and operands[1] is value and operands[0].shape:
+                size = operands[0].shape[getattr(op, "axis", 0)]
+                limit = min(limit, size) if isinstance(size, int) else limit
+            elif (op.keeps_bytes or op.name in _CARRIERS) and len(reached) < _MAX_REACH:
+                reached += [result for result in reader.outputs if result not in reached]
+    return limit
+
+
+def _fill(rng: np.random.Generator, pair: Pair, shape: tuple[int, ...], limit: float, values: _Values) -> Array:
+    dtype = pair.first.dtype
+    elements: Any
+    if dtype is dtypes.string:
+        elements = np.array(_WORDS, object)[rng.integers(len(_WORDS), size=shape)]
+    elif dtype is dtypes.bool_ or "mask" in pair.name.lower():
+        elements = np.asarray(rng.random(shape) < (0.75 if shape else 0.5))
+        if shape:
+            elements[..., :1] = True  # A row with nothing to attend to gives noise.
+    elif dtype.is_float or dtype.is_complex:
+        elements = rng.uniform(0.05, 1.0, shape) if values.positive else rng.standard_normal(shape)
+        elements = elements + 1j * rng.standard_normal(shape) if dtype.is_complex else elements
+    elif limit < math.inf:
+        elements = rng.integers(max(1, min(int(limit), 2 ** (dtype.bits - 1))), size=shape)
+    else:
+        is_pixels = dtype is dtypes.uint8 and not values.positive
+        elements = rng.integers(values.low, 256 if is_pixels else values.high, shape)
+    return np.asarray(elements, dtype.numpy)

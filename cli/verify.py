@@ -1,0 +1,78 @@
+"""Run two models on the same inputs, and compare their answers. Exits with 0 only if both ran and agree.
+
+example:
+  gir verify saved_model/ model.onnx
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gir.cli import arguments
+
+if TYPE_CHECKING:
+    from gir.api.bisection import Job, Result
+    from gir.model import Model
+    from gir.trace import Trace
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    parser.add_argument("other", help="the model to compare it with, in any format")
+    arguments.add_interface(parser)
+    _add_sampling(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import json
+
+    from gir.api.io import as_path, load
+    from gir.api.verify import verify
+
+    other = load(args.other, args.tags if as_path(args.other).is_dir() else None)
+    result = verify(arguments.load_model(args), other, **_options(args))
+    print(json.dumps(result.to_json(), indent=2) if args.json else result)
+    return 0 if result else 1
+
+
+def add_verify(parser: argparse.ArgumentParser) -> None:
+    """For a command that writes a model; see `run_job`."""
+    group = parser.add_argument_group("verification")
+    group.add_argument("--verify", action="store_true", help="check the answers; if they differ, name the rule at fault")
+    _add_sampling(group)
+
+
+def run_job(
+    args: argparse.Namespace, model: Model, job: Job[Result], trace: Trace | None = None, **interface: Any
+) -> Result:
+    """Return `job(model, trace)`, which must not write anything. Under --verify, a wrong outcome raises instead.
+
+    `interface` gives `inputs`, `outputs` and the like, for a command that does not spell them as the others do.
+    """
+    from gir.trace import Trace
+
+    if not args.verify:
+        return job(model, trace or Trace())
+    from gir.api.bisection import run_verified
+
+    result, verification = run_verified(model, job, trace, **_options(args, **interface))
+    print(verification, file=sys.stderr)
+    return result
+
+
+def _add_sampling(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add("--data", action="append", default=[], metavar="X.npz", help="inputs by name, in place of seeded ones")
+    add("--samples", type=int, default=3, metavar="N", help="how many seeded inputs to try (default: 3)")
+    add("--seed", type=int, default=0, help="for those inputs (default: 0)")
+    add("--tolerance", type=float, help="allowed error, as a share of an output's largest value (default: 1e-4)")
+    add("--interpret", action="store_true", help="use gir's interpreter even if the real runtime is installed")
+
+
+def _options(args: argparse.Namespace, **interface: Any) -> dict[str, Any]:
+    if not interface and hasattr(args, "input_shape"):
+        interface = arguments.interface_options(args)
+    return interface | {name: getattr(args, name) for name in ("data", "samples", "seed", "tolerance", "interpret")}
