@@ -13,7 +13,7 @@ from gir.model import Model
 from gir.trace import Rewrite, Trace
 
 Result = TypeVar("Result")
-Job: TypeAlias = Callable[[Model, Trace], Result]  # Edits the model in place, or returns another `Model`.
+Job: TypeAlias = Callable[[Model, Trace], Result]  # Edits the model in place, or returns another, perhaps in a tuple.
 
 
 class Culprit(NamedTuple):
@@ -45,7 +45,8 @@ def run_verified(
     """
     original = model.copy()
     result = job(model, trace or Trace())
-    outcome = result if isinstance(result, Model) else model
+    parts = result if type(result) is tuple else (result,)
+    outcome = next((part for part in parts if isinstance(part, Model)), model)
     reference = Reference(original, outcome, **options)
     verification = reference.compare(outcome)
     if not verification:

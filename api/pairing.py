@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -59,11 +58,11 @@ class _Side:
         for spelling in names:
             if found := ports.get(spelling) or ports.get(f"{spelling}:0") or ports.get(spelling.removesuffix(":0")):
                 return found
-        if like and like.node.graph.dialect is not self.graph.dialect:
-            # TensorFlow allows fewer characters in a name.
-            alike = {value for key, value in ports.items() if _letters(key) == _letters(name)}
-            if len(alike) == 1:
-                return alike.pop()
+        if like and (dialect := like.node.graph.dialect) is not self.graph.dialect:
+            # One format allows fewer characters in a name than the other.
+            for key, value in ports.items():
+                if key == self.graph.dialect.legal_name(name) or name == dialect.legal_name(key):
+                    return value
         return next(filter(None, map(self.graph.find_value, names)), None)
 
     def require(self, name: str, ports: Mapping[str, Value]) -> Value:
@@ -158,7 +157,3 @@ def _callable(key: str, signature: Signature) -> bool:
 
 def _values(pins: Mapping[str, Pin]) -> dict[str, Value]:
     return {key: pin.target for key, pin in pins.items() if isinstance(pin.target, Value)}
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "", name.removesuffix(":0"))

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from gir.analysis import interpreter
 from gir.api import io
 from gir.api.optimize import optimize
+from gir.api.run import run
 from gir.errors import GirError
 from gir.model import Model
 from gir.node import Value
@@ -64,10 +64,12 @@ class Interpreter(Session):
     name = "gir's interpreter"
 
     def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
-        self._graph = model.graph
+        self._model = model
 
     def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
-        return interpreter.run(self._graph, feeds, self.fetches)
+        named = {value.name: array for value, array in feeds.items()}
+        results = run(self._model, named, [value.name for value in self.fetches])
+        return [results[value.name] for value in self.fetches]
 
 
 class OnnxRuntime(Session):

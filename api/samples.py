@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gir import dtypes
-from gir.api.io import PathLike, as_path
+from gir.api.arrays import read_arrays
+from gir.api.io import PathLike
 from gir.api.pairing import Pair
 from gir.errors import GirError, did_you_mean
 from gir.node import Value
@@ -58,11 +59,7 @@ def read_sample(data: Data, inputs: Sequence[Pair]) -> Sample:
     """The arrays of an .npz file or a mapping, whose keys name inputs."""
     where = "the data" if isinstance(data, Mapping) else str(data)
     if not isinstance(data, Mapping):
-        try:
-            with np.load(as_path(data)) as archive:
-                data = dict(archive)
-        except Exception as error:  # numpy has many ways to say that a file is not what it should be.
-            raise GirError(f"cannot read {where} as an .npz file, which numpy.savez writes: {error}") from None
+        data = read_arrays(data)
     sample = {}
     for pair in inputs:
         names = [pair.name, *(value.name for value in (pair.first, pair.second) if value)]
