@@ -53,6 +53,8 @@ class Session(ABC):
     def _refusals(self) -> Iterator[None]:
         try:
             yield
+        except GirError as error:
+            raise RunError(f"{self.name} says: {error}") from error
         except Exception as error:  # The runtimes' errors have no base class in common.
             lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines() if line.strip()]
             # TensorFlow puts a stack trace first, and indents the node's name below the reason.
