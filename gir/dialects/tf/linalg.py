@@ -1,1 +1,45 @@
 """Matrix products."""
+
+from gir.builder import Builder
+from gir.dialects.base import Reading, View
+from gir.dialects.tf.dialect import tf
+from gir.errors import require
+from gir.node import Value
+from gir.ops.linalg import Einsum, MatMul
+
+
+@tf.views("MatMul")
+def _matmul(n: Reading) -> View:
+    n.ignore("grad_a", "grad_b")
+    return MatMul(n["transpose_a"], n["transpose_b"], n[0].shape is None or n[1].shape is None), n[0], n[1]
+
+
+@tf.views("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+def _batch_matmul(n: Reading) -> View:
+    n.ignore("grad_x", "grad_y")
+    require(n[0].dtype is n[1].dtype is n.get("Tout", n[0].dtype), "it mixes element types")
+    require(not (n[0].dtype.is_complex and (n["adj_x"] or n["adj_y"])), "it conjugates")
+    return MatMul(n["adj_x"], n["adj_y"]), n[0], n[1]
+
+
+@tf.emits(MatMul)
+def _emit_matmul(b: Builder, op: MatMul, x: Value, y: Value) -> Value:
+    if op.on_matrices(x, y):
+        return b.native("MatMul", x, y, transpose_a=op.transpose_a, transpose_b=op.transpose_b)
+    require(all(v.shape is None or v.rank > 1 for v in (x, y)), "TensorFlow multiplies no vectors")
+    require(not (x.dtype.is_complex and (op.transpose_a or op.transpose_b)), "BatchMatMul would conjugate")
+    return b.native("BatchMatMulV2", x, y, adj_x=op.transpose_a, adj_y=op.transpose_b)
+
+
+@tf.views("Einsum")
+def _einsum(n: Reading) -> View:
+    return Einsum(n["equation"]), *n.inputs
+
+
+@tf.emits(Einsum)
+def _emit_einsum(b: Builder, op: Einsum, *operands: Value) -> Value:
+    require(len(operands) <= 2, "TensorFlow's Einsum takes two operands at most")
+    terms, result = op.labels([operand.rank for operand in operands])
+    if "..." in op.equation and "->" in op.equation:  # Only what an ellipsis stands for may broadcast.
+        return b.native("Einsum", *operands, equation=op.equation.replace(" ", ""))
+    return b.native("Einsum", *operands, equation=f"{','.join(terms)}->{result}")

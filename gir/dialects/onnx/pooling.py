@@ -1,0 +1,44 @@
+"""Pools."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gir.builder import Builder
+from gir.dialects.base import Reading, View
+from gir.dialects.onnx.dialect import onnx
+from gir.dialects.onnx.windows import auto_pad_is_reliable, emits_spatial, read_window, window_attrs
+from gir.errors import require
+from gir.node import Value
+from gir.ops.pooling import AveragePool, LpPool, MaxPool, Pool
+
+
+def _view(n: Reading, kind: type[Pool], **parameters: Any) -> View:
+    kernel = n["kernel_shape"]
+    op = kind(**read_window(n, len(kernel)), kernel=kernel, **parameters)
+    automatic = isinstance(op.padding, str)
+    require(not automatic or auto_pad_is_reliable(op, kernel), "the runtimes disagree on its padding")
+    return op.replace(ceil_mode=bool(n.get("ceil_mode")) and not automatic), n[0]
+
+
+@onnx.views("MaxPool")
+def _max_pool(n: Reading) -> View:
+    n.ignore("storage_order")
+    require(len(n.node.outputs) == 1, "it also gives indices")
+    return _view(n, MaxPool)
+
+
+onnx.views("AveragePool")(lambda n: _view(n, AveragePool, counts_padding=bool(n.get("count_include_pad"))))
+onnx.views("LpPool")(lambda n: _view(n, LpPool, p=n["p"]))
+
+
+@emits_spatial(MaxPool, AveragePool, LpPool)
+def _emit_pool(b: Builder, op: Pool, x: Value) -> Value:
+    attrs = window_attrs(op, op.space_of(x), op.kernel)
+    pads = zip(attrs.get("pads", ()), op.kernel * 2, strict=False)
+    require(all(pad < size for pad, size in pads), "ONNX Runtime wants the padding smaller than the window")
+    if isinstance(op, AveragePool):
+        attrs["count_include_pad"] = op.counts_padding or None
+    if isinstance(op, LpPool):
+        attrs["p"] = op.p
+    return b.native(op.name, x, ceil_mode=op.ceil_mode or None, **attrs)

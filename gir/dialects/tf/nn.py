@@ -1,1 +1,0 @@
-"""Convolution, pooling, normalization and resizing."""

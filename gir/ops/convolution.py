@@ -1,0 +1,184 @@
+"""Convolutions, and adding a bias to each channel."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import sizes
+from gir.errors import require
+from gir.ops.base import Perm, Permuted, Role
+from gir.ops.spatial import Spatial, Windowed, widened
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Shape, Type, unknown_shape
+
+if TYPE_CHECKING:
+    from gir.node import Value
+
+
+class Weights(enum.Enum):
+    """How the weights of a convolution from I channels to O are stored. HW stands for all the spatial axes."""
+
+    OIHW = "[O, I / groups, *kernel]"
+    HWIO = "[*kernel, I / groups, O]"
+    HWIM = "[*kernel, I, O / I]"  # Depthwise: a group for each input channel.
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Convolution(Windowed):
+    """A convolution or one of its gradients. The parameters always describe the forward one."""
+
+    weights: Weights = Weights.OIHW
+    groups: int = 1
+
+    def filter_dims(self, shape: Sequence[Any]) -> tuple[Any, Any, tuple[Any, ...]]:
+        """From the weights' shape: the output channels, the input channels of one group, and the kernel."""
+        if self.weights is Weights.OIHW:
+            return shape[0], shape[1], tuple(shape[2:])
+        if self.weights is Weights.HWIO:
+            return shape[-1], shape[-2], tuple(shape[:-2])
+        return shape[-2] * shape[-1], 1, tuple(shape[:-2])
+
+    def kernel_of(self, w: Value) -> tuple[Any, ...]:
+        return self.filter_dims(self.dims_of(w))[2]
+
+    def _flops(self, outputs: Value, w: Value) -> Dim:
+        _, inputs, kernel = self.filter_dims(w.dims)
+        return 2 * sizes.product((*outputs.dims, inputs, *kernel))
+
+    def _by_group(self, w: Array, groups: int) -> Array:
+        """The weights as [*kernel, groups, inputs, outputs]."""
+        _, inputs, kernel = self.filter_dims(w.shape)
+        if self.weights is Weights.OIHW:
+            w = np.moveaxis(w, (0, 1), (-1, -2))
+        return widened(w).reshape(*kernel, inputs, groups, -1).swapaxes(-2, -3)
+
+
+def _mix_channels(x: Array, w: Array) -> Array:
+    """Multiply the last axis of x by weights that are [groups, inputs, outputs]."""
+    groups, inputs, _ = w.shape
+    if inputs == 1:
+        product = x[..., None] * w[:, 0]
+    else:
+        product = (x.reshape(-1, groups, inputs).swapaxes(0, 1) @ w).swapaxes(0, 1)
+    result: Array = product.reshape(*x.shape[:-1], -1)
+    return result
+
+
+class Conv(Convolution):
+    """Operands: data, weights, and an optional bias."""
+
+    def infer(self, x: Value, w: Value, bias: Value | None = None) -> Type:
+        batch, _, space = self.split(self.dims_of(x))
+        channels, _, kernel = self.filter_dims(self.dims_of(w))
+        return Type(x.dtype, self.join(batch, channels, self.result_space(space, kernel)))
+
+    def evaluate(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        x = self.channels_to_end(widened(x))
+        channels, inputs, kernel = self.filter_dims(w.shape)
+        w = self._by_group(w, x.shape[-1] // inputs)
+        counts = self.result_space(x.shape[1:-1], kernel)
+        result = np.zeros((len(x), *counts, channels), x.dtype)
+        x = np.pad(x, [(0, 0), *self.pads(x.shape[1:-1], kernel), (0, 0)])
+        for position, index in self.taps(kernel, counts) if result.size else ():
+            result += _mix_channels(x[index], w[position])
+        return self.channels_from_end(result if bias is None else result + bias)
+
+    def flops(self, result: Value, x: Value, w: Value, bias: Value | None = None) -> Dim:
+        return self._flops(result, w) + (sizes.product(result.dims) if bias else 0)
+
+
+class ConvTranspose(Convolution):
+    """The gradient of a convolution with respect to its data. Operands: data, weights, optional bias, optional shape.
+
+    `shape` is the result's, or just its spatial part. Without it the padding is explicit and is cut from the result;
+    a negative amount at the end extends the result instead.
+    """
+
+    operand_roles = (Role.DATA, Role.FIXED, Role.FIXED, Role.PER_AXIS)
+
+    def infer(self, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> Type:
+        batch, _, space = self.split(self.dims_of(x))
+        _, inputs, kernel = self.filter_dims(self.dims_of(w))
+        wanted = shape and (shape.as_shape() or unknown_shape(self.rank))
+        return Type(x.dtype, self.join(batch, inputs * self.groups, self.grown_space(space, kernel, wanted)))
+
+    def reach(self, space: Sequence[Dim], kernel: Sequence[Dim]) -> list[Any]:
+        """The sizes of the result before any padding is cut."""
+        return [(n - 1) * s + extent for n, s, extent in zip(space, self.strides, self.extents(kernel), strict=True)]
+
+    def grown_space(self, space: Shape, kernel: Shape, shape: Sequence[Dim] | None) -> tuple[Any, ...]:
+        if shape is not None:
+            return self.split(shape)[2] if len(shape) == self.rank else tuple(shape)
+        pads = self.pads(space, kernel)
+        return tuple([size - sum(cut) for size, cut in zip(self.reach(space, kernel), pads, strict=True)])
+
+    def evaluate(self, x: Array, w: Array, bias: Array | None = None, shape: Array | None = None) -> Array:
+        x = self.channels_to_end(widened(x))
+        _, inputs, kernel = self.filter_dims(w.shape)
+        w = self._by_group(w, self.groups).swapaxes(-1, -2)
+        counts = x.shape[1:-1]
+        space = self.grown_space(counts, kernel, None if shape is None else shape.tolist())
+        kept = [slice(start, start + size) for (start, _), size in zip(self.pads(space, kernel), space, strict=True)]
+        room = [max(size, part.stop) for size, part in zip(self.reach(counts, kernel), kept, strict=True)]
+        result = np.zeros((len(x), *room, inputs * self.groups), x.dtype)
+        for position, index in self.taps(kernel, counts) if x.size else ():
+            result[index] += _mix_channels(x, w[position])
+        result = result[:, *kept]
+        return self.channels_from_end(result if bias is None else result + bias)
+
+    def flops(self, result: Value, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> Dim:
+        return self._flops(x, w) + (sizes.product(result.dims) if bias else 0)
+
+    def permuted(self, perm: Perm, *operands: Any) -> Permuted | None:
+        permuted = super().permuted(perm, *operands)
+        if permuted is None or len(operands) < 4 or operands[3] is None or operands[3].shape == (self.rank,):
+            return permuted
+        spatial_only = operands[3].shape == (self.rank - 2,)
+        return permuted._replace(operands=(*permuted.operands[:3], Role.FIXED)) if spatial_only else None
+
+
+class ConvWeightsGrad(Convolution):
+    """The gradient of a convolution with respect to its weights. Operands: data, the result's gradient, their shape."""
+
+    operand_roles = (Role.DATA, Role.DATA)
+    result_roles = (Role.FIXED,)
+
+    def infer(self, x: Value, gradient: Value, shape: Value) -> Type:
+        return Type(x.dtype, shape.as_shape() or unknown_shape(self.rank))
+
+    def evaluate(self, x: Array, gradient: Array, shape: Array) -> Array:
+        require(self.weights is not Weights.OIHW, "no format has this gradient")
+        x, gradient = (self.channels_to_end(widened(array)) for array in (x, gradient))
+        channels, inputs, kernel = self.filter_dims(shape.tolist())
+        groups = x.shape[-1] // inputs
+        x = np.pad(x, [(0, 0), *self.pads(x.shape[1:-1], kernel), (0, 0)])
+        by_group = gradient.reshape(-1, groups, channels // groups)
+        taps = (x[index].reshape(-1, groups, inputs) for _, index in self.taps(kernel, gradient.shape[1:-1]))
+        return np.stack([np.einsum("ngi,ngo->igo", tap, by_group) for tap in taps]).reshape(shape)
+
+    def flops(self, result: Value, x: Value, gradient: Value, shape: Value) -> Dim:
+        return self._flops(gradient, result)
+
+
+class BiasAdd(Spatial):
+    """Adds an element of a vector to each channel."""
+
+    def infer(self, x: Value, bias: Value) -> Type:
+        if x.shape and bias.shape and isinstance(bias.shape[0], int):
+            axis = self.channel_axis(x.rank)
+            if not isinstance(x.shape[axis], int):
+                return Type(x.dtype, (*x.shape[:axis], bias.shape[0], *x.shape[axis + 1 :]))
+        return Type(x.dtype, x.shape)
+
+    def evaluate(self, x: Array, bias: Array) -> Any:
+        return x + (bias if self.channels_last else self.per_channel(bias, x.ndim))
+
+    def flops(self, result: Value, x: Value, bias: Value) -> Dim:
+        return sizes.product(result.dims)

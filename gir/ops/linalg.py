@@ -1,0 +1,114 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import sizes
+from gir.errors import require
+from gir.ops.base import Op
+from gir.ops.spatial import widened
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Shape, Type, broadcast_shapes, unknown_shape
+
+if TYPE_CHECKING:
+    from gir.node import Value
+
+
+class Product(Op):
+    """A transpose swaps an operand's last two axes."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def _shape(self, a: Shape, b: Shape) -> Shape:
+        require(a and b, "an operand is a scalar")
+        rows = a[-1:] if self.transpose_a else a[-2:-1]
+        columns = b[-2:-1] if self.transpose_b else b[-1:] if len(b) > 1 else ()
+        return *(broadcast_shapes(a[:-2], b[:-2]) or ()), *rows, *columns
+
+    def _product(self, a: Array, b: Array) -> Any:
+        a, b = widened(a), widened(b)
+        return (a.swapaxes(-1, -2) if self.transpose_a else a) @ (b.swapaxes(-1, -2) if self.transpose_b else b)
+
+    def flops(self, result: Value, a: Value, b: Value, c: Value | None = None) -> Dim:
+        depth = a.dims[-2 if self.transpose_a else -1]
+        if not isinstance(depth, int):
+            depth = b.dims[-1 if self.transpose_b or b.rank == 1 else -2]
+        return sizes.product(result.dims) * (2 * depth + (c is not None))
+
+
+class MatMul(Product):
+    """As in numpy: leading axes broadcast, and a vector is a row on the left or a column on the right."""
+
+    matrices: bool = False  # Both operands are known to have rank 2, whatever their types say.
+
+    def infer(self, a: Value, b: Value) -> Type:
+        if self.matrices:
+            return Type(a.dtype, self._shape(a.shape or unknown_shape(2), b.shape or unknown_shape(2)))
+        return Type(a.dtype, None if a.shape is None or b.shape is None else self._shape(a.shape, b.shape))
+
+    def evaluate(self, a: Array, b: Array) -> Any:
+        return self._product(a, b)
+
+    def on_matrices(self, a: Value, b: Value) -> bool:
+        return self.matrices or len(a.shape or ()) == len(b.shape or ()) == 2
+
+
+class Gemm(Product):
+    """alpha * a @ b + beta * c, for matrices. The optional c broadcasts to the product, never the other way."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+
+    def infer(self, a: Value, b: Value, c: Value | None = None) -> Type:
+        return Type(a.dtype, self._shape(a.shape or unknown_shape(2), b.shape or unknown_shape(2)))
+
+    def evaluate(self, a: Array, b: Array, c: Array | None = None) -> Any:
+        product = self._product(a, b) if self.alpha == 1 else self.alpha * self._product(a, b)
+        return product if c is None or self.beta == 0 else product + (c if self.beta == 1 else self.beta * c)
+
+
+class Einsum(Op):
+    equation: str
+
+    def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
+        """A letter for every axis of each operand and of the result, with any ellipsis spelled out."""
+        left, arrow, result = self.equation.replace(" ", "").partition("->")
+        terms = left.split(",")
+        if not arrow:
+            once = sorted(label for label, count in Counter(left).items() if count == 1 and label.isalpha())
+            result = "..." * ("..." in left) + "".join(once)
+        hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+        fits = all(count == 0 or (count > 0 and "..." in term) for term, count in zip(terms, hidden, strict=True))
+        require(fits, "the equation does not fit the operands")
+        spare = "".join(letter for letter in string.ascii_letters if letter not in self.equation)[: max(hidden)]
+        terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
+        return terms, result.replace("...", spare)
+
+    def _sizes(self, operands: Sequence[Value]) -> tuple[dict[str, Dim], str]:
+        terms, result = self.labels([operand.rank for operand in operands])
+        found: dict[str, Dim] = {}
+        for term, operand in zip(terms, operands, strict=True):
+            for label, size in zip(term, operand.dims, strict=True):
+                found[label] = sizes.broadcast(found.get(label, 1), size)
+        require(found.keys() >= set(result), "the result has an axis that no operand has")
+        return found, result
+
+    def infer(self, *operands: Value) -> Type:
+        found, result = self._sizes(operands)
+        return Type(operands[0].dtype, tuple(found[label] for label in result))
+
+    def evaluate(self, *arrays: Array) -> Any:
+        terms, result = self.labels([array.ndim for array in arrays])
+        return np.einsum(f"{','.join(terms)}->{result}", *map(widened, arrays), optimize=len(arrays) > 1)
+
+    def flops(self, result: Value, *operands: Value) -> Dim:
+        found, kept = self._sizes(operands)
+        return sizes.product(found.values()) * (len(operands) - 1 + (len(found) > len(kept)))

@@ -1,0 +1,162 @@
+"""What the operators on images have in common: a data layout, and for some a window that slides."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from gir import sizes
+from gir.errors import require
+from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.shapes import Transpose
+from gir.sizes import Dim
+from gir.tensor import Array
+from gir.types import Shape, unknown_shape
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+T = TypeVar("T")
+Pads: TypeAlias = tuple[tuple[int, int], ...]  # Before and after, for each spatial axis.
+# "same" pads just enough for ceil(size / stride) results, with any odd element at the end; "same_lower", at the start.
+Padding: TypeAlias = Pads | Literal["same", "same_lower"]
+
+
+def to_channels_first(rank: int) -> Perm:
+    return 0, rank - 1, *range(1, rank - 1)
+
+
+def to_channels_last(rank: int) -> Perm:
+    return 0, *range(2, rank), 1
+
+
+def widened(x: Array) -> Array:
+    """Half precision as single, which is what the runtimes accumulate in."""
+    return x.astype(np.float32) if x.dtype.itemsize < 4 and x.dtype.kind in "fV" else x
+
+
+class Spatial(Op):
+    """An operator whose data is [batch, channels, *space], or [batch, *space, channels] if `channels_last`."""
+
+    channels_last: bool = False
+
+    # Operands and results beyond those listed do not depend on the layout.
+    operand_roles: ClassVar[tuple[Role, ...]] = (Role.DATA,)
+    result_roles: ClassVar[tuple[Role, ...]] = (Role.DATA,)
+
+    def channel_axis(self, rank: int) -> int:
+        return rank - 1 if self.channels_last else 1
+
+    def spatial_axes(self, rank: int) -> tuple[int, ...]:
+        return self.split(range(rank))[2]
+
+    def split(self, per_axis: Sequence[T]) -> tuple[T, T, tuple[T, ...]]:
+        """The entries for the batch, the channels and the spatial axes."""
+        if self.channels_last:
+            return per_axis[0], per_axis[-1], tuple(per_axis[1:-1])
+        return per_axis[0], per_axis[1], tuple(per_axis[2:])
+
+    def join(self, batch: T, channels: T, space: Sequence[T]) -> tuple[T, ...]:
+        return (batch, *space, channels) if self.channels_last else (batch, channels, *space)
+
+    def to_other_layout(self, rank: int) -> Perm:
+        return to_channels_first(rank) if self.channels_last else to_channels_last(rank)
+
+    def per_channel(self, vector: Array, rank: int) -> Array:
+        """The vector, shaped to broadcast along the channels."""
+        return vector.reshape(self.join(1, -1, (1,) * (rank - 2)))
+
+    def flipped(self, perm: Perm) -> Self:
+        return self.replace(channels_last=not self.channels_last)
+
+    def permuted(self, perm: Perm, *operands: Any) -> Permuted | None:
+        if len(perm) < 3 or perm != self.to_other_layout(len(perm)):
+            return None
+        roles = (*self.operand_roles, *[Role.FIXED] * len(operands))
+        return Permuted(self.flipped(perm), roles[: len(operands)], self.result_roles)
+
+    def via_other_layout(self, b: Builder, rank: int, *operands: Value | None) -> list[Value]:
+        """The results, computed in the other layout between transposes."""
+        perm = self.to_other_layout(rank)
+        other = self.flipped(perm)
+        roles = itertools.zip_longest(operands, self.operand_roles[: len(operands)])
+        first, *rest = b.results(other, *[b(Transpose(perm), x) if role is Role.DATA else x for x, role in roles])
+        return [b(Transpose(other.to_other_layout(rank)), first), *rest]
+
+
+class Windowed(Spatial):
+    """`strides`, `dilations` and explicit `padding` each have an entry for every spatial axis."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: Padding
+
+    @property
+    def rank(self) -> int:
+        """The rank of the data."""
+        return len(self.strides) + 2
+
+    @property
+    def dilated(self) -> bool:
+        return any(step != 1 for step in self.dilations)
+
+    @property
+    def strided(self) -> bool:
+        return any(step != 1 for step in self.strides)
+
+    @property
+    def padded(self) -> bool:
+        return isinstance(self.padding, str) or any(map(any, self.padding))
+
+    def dims_of(self, x: Value) -> Shape:
+        """The shape of an operand, whose rank the operator settles."""
+        require(x.shape is None or len(x.shape) == self.rank, "an operand has the wrong rank")
+        return x.shape or unknown_shape(self.rank)
+
+    def space_of(self, x: Value) -> Shape:
+        return self.split(self.dims_of(x))[2]
+
+    def extents(self, kernel: Sequence[Dim]) -> list[Dim]:
+        """How far the window reaches along each axis."""
+        return [(size - 1) * step + 1 for size, step in zip(kernel, self.dilations, strict=True)]
+
+    def pads(self, space: Sequence[Dim], kernel: Sequence[Dim]) -> tuple[tuple[Any, Any], ...]:
+        """The padding before and after each axis, for data of these sizes."""
+        if not isinstance(self.padding, str):
+            return self.padding
+        pads = []
+        for size, extent, stride in zip(space, self.extents(kernel), self.strides, strict=True):
+            total = 0 if extent == 1 else sizes.maximum(extent - 1 - (size - 1) % stride, 0)
+            half = total // 2
+            pads.append((half, total - half) if self.padding == "same" else (total - half, half))
+        return tuple(pads)
+
+    def result_space(self, space: Sequence[Dim], kernel: Sequence[Dim]) -> tuple[Any, ...]:
+        if isinstance(self.padding, str):
+            return tuple(map(sizes.ceil_divide, space, self.strides))
+        axes = zip(space, self.padding, self.extents(kernel), self.strides, strict=True)
+        result = tuple([(size + sum(pads) - extent) // stride + 1 for size, pads, extent, stride in axes])
+        require(not any(isinstance(size, int) and size < 1 for size in result), "the window is larger than the data")
+        return result
+
+    def taps(self, kernel: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+        """Each position in the window, with the index of what it meets in padded channels-last data."""
+        for position in itertools.product(*map(range, kernel)):
+            axes = zip(position, self.dilations, self.strides, counts, strict=True)
+            yield position, (slice(None), *(slice(p * d, p * d + (n - 1) * s + 1, s) for p, d, s, n in axes))
+
+    def channels_to_end(self, x: Array) -> Array:
+        return x if self.channels_last else np.moveaxis(x, 1, -1)
+
+    def channels_from_end(self, x: Array) -> Array:
+        return x if self.channels_last else np.moveaxis(x, -1, 1)
+
+
+def static_pads(pads: Sequence[tuple[Dim, Dim]]) -> Pads | None:
+    """The pads, if they do not depend on the sizes."""
+    known = [(before, after) for before, after in pads if isinstance(before, int) and isinstance(after, int)]
+    return tuple(known) if len(known) == len(pads) else None
