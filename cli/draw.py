@@ -1,0 +1,39 @@
+"""Draw a graph as SVG or DOT, or export it as GraphML or node-link JSON. Large graphs are collapsed to stay readable.
+
+example:
+  gir draw model.onnx -o model.svg --color cost
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gir.cli import arguments
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    add = parser.add_argument
+    add("-o", "--output", help="a .svg, .dot, .graphml or .json file (default: standard output)")
+    add("--format", choices=("svg", "dot", "graphml", "json"), help="if the name does not say (default: dot)")
+    add("--graph", metavar="NAME", help="a function, branch or loop body, or `main`")
+    add("--around", metavar="NODE", help="only this node's neighbourhood")
+    add("--radius", type=int, default=3, help="how many edges that reaches (default: 3)")
+    add("--depth", type=int, help="collapse name scopes to this depth; 0 shows every node (default: what fits)")
+    add("--color", choices=("kind", "cost", "device", "layout", "segment"), default="kind", help="(default: kind)")
+    add("--device", help="the profile for --color cost or segment")
+
+
+def run(args: argparse.Namespace) -> None:
+    from gir.api.draw import draw
+    from gir.api.io import as_path
+    from gir.exporters.files import write_files
+
+    path = as_path(args.output) if args.output else None
+    format = args.format or (path.suffix[1:].lower() if path else "dot")
+    options = {name: getattr(args, name) for name in ("graph", "around", "radius", "depth", "color", "device")}
+    text = draw(arguments.load_model(args), format, **options)
+    if path:
+        write_files({path: text.encode()})
+    else:
+        print(text, end="")

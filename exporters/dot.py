@@ -1,0 +1,121 @@
+"""Groups of nodes as a picture, in Graphviz's DOT language."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gir.analysis.grouping import Group
+from gir.graph import Graph
+from gir.node import Node, Value
+from gir.ops.sources import Input
+from gir.text import node_text, printable
+
+_INK, _FAINT, _LINE = "#1f2933", "#5f6b7a", "#8793a1"
+_MAX_LINES = 4
+_MAX_WIDTH = 44
+
+_HEADER = f"""digraph {{
+  graph [fontname="Helvetica", fontsize=10, bgcolor="white", pad=0.2, nodesep=0.3, ranksep=0.25, labelloc=t, tooltip=" "]
+  graph [nslimit=4, mclimit=0.5]
+  node [fontname="Helvetica", fontsize=11, fontcolor="{_INK}", shape=box, style="rounded,filled", color="{_LINE}"]
+  node [margin="0.12,0.04", height=0.3, penwidth=0.8]
+  edge [fontname="Helvetica", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.6]"""
+
+
+class Coloring(NamedTuple):
+    of: Callable[[Sequence[Node]], str]  # The fill for a group of nodes.
+    legend: Mapping[str, str]  # What each fill means.
+
+
+def encode_dot(graph: Graph, groups: Sequence[Group], coloring: Coloring, focus: Node | None = None) -> str:
+    """Constants that are in no group are listed in their readers; other nodes that are in none end as dots."""
+    box = {node: f"n{index}" for index, group in enumerate(groups) for node in group.nodes}
+    lines = [_HEADER]
+    if coloring.legend:
+        cells = (f'<td bgcolor="{fill}">{_text(meaning)}</td>' for meaning, fill in coloring.legend.items())
+        lines.append(f'  label=<<table border="0" cellspacing="4" cellpadding="3"><tr>{"".join(cells)}</tr></table>>')
+    for group in groups:
+        style = _box(group, box) + f', fillcolor="{coloring.of(group.nodes)}"'
+        lines.append(f"  {box[group.nodes[0]]} [{style}{', penwidth=2.5' * (focus in group.nodes)}]")
+    lines += [f"  {line}" for line in (*_edges(box), *_ends(graph, box))]
+    return "\n".join([*lines, "}", ""])
+
+
+def _box(group: Group, box: Mapping[Node, str]) -> str:
+    first, *others = group.nodes
+    if others:
+        counts = Counter(node.op_type for node in group.nodes).most_common()
+        listed = [f"{count} {op_type}" for op_type, count in counts]
+        summary = ", ".join(listed[:3]) + (", …" if listed[3:] else "")
+        label = _label(group.name, [f"{len(group.nodes)} nodes", summary])
+        return f'{label}, tooltip="{_text(", ".join(listed), 400)}", shape=box3d, style=filled'
+    if isinstance(first.op, Input):
+        return f'{_label(first.output.name, [])}, tooltip="{_text(node_text(first), 400)}"'
+    details = [_constant(value) for value in first.inputs if value and value.tensor and value.node not in box]
+    details += [f"graph {subgraph.name}: {len(subgraph)} nodes" for subgraph in first.subgraphs]
+    details[_MAX_LINES:] = ["…"] * bool(details[_MAX_LINES:])
+    return f'{_label(first.op_type, [first.title, *details])}, tooltip="{_text(node_text(first), 400)}"'
+
+
+def _constant(value: Value) -> str:
+    tensor = value.tensor
+    if tensor is None or tensor.size > (1 if tensor.dtype.is_float else 6):
+        return str(value.type)
+    return f"{float(value.item()):.4g}" if tensor.dtype.is_float and tensor.size else str(tensor.numpy().tolist())
+
+
+def _edges(box: Mapping[Node, str]) -> Iterator[str]:
+    data: dict[tuple[str, str], dict[Value, None]] = {}
+    controls: dict[tuple[str, str], None] = {}
+    for node, target in box.items():
+        for value in (*node.inputs, *(value for subgraph in node.subgraphs for value in subgraph.captured)):
+            if value is not None and (source := box.get(value.node, target)) != target:
+                data.setdefault((source, target), {})[value] = None
+        controls |= {(box[control], target): None for control in node.controls if box.get(control, target) != target}
+    labelled: set[Value] = set()
+    for (source, target), values in data.items():
+        first = next(iter(values))
+        # A tensor's type is written once, however many read it.
+        kind = f"{len(values)} tensors" if len(values) > 1 else "" if first in labelled else str(first.type)
+        labelled.add(first)
+        yield f"{source} -> {target} [{_edge_label(kind)}]"
+    yield from (f"{source} -> {target} [style=dashed, arrowhead=empty]" for source, target in controls)
+
+
+def _ends(graph: Graph, box: Mapping[Node, str]) -> Iterator[str]:
+    """The outputs, and stubs where the picture leaves neighbours out."""
+    outputs = {pin.name: pin.value for pin in graph.outputs}
+    if graph is graph.model.graph:
+        pins = (item for signature in graph.model.signatures.values() for item in signature.outputs.items())
+        outputs |= {key: pin.target for key, pin in pins if isinstance(pin.target, Value)}
+    for index, (name, value) in enumerate(outputs.items()):
+        if value.node in box:
+            yield f'out{index} [{_label(name, [])}, fillcolor="white", tooltip="output"]'
+            yield f"{box[value.node]} -> out{index} [{_edge_label(str(value.type))}]"
+    above = {box[node] for node in box for v in node.inputs if v and v.node not in box and v.tensor is None}
+    below = {box[node] for node in box if any(reader not in box for reader in node.successors())}
+    for name in sorted(above):
+        yield f'to_{name} [shape=point, width=0.05, height=0.05, tooltip="more"]; to_{name} -> {name}'
+    for name in sorted(below):
+        yield f'from_{name} [shape=point, width=0.05, height=0.05, tooltip="more"]; {name} -> from_{name}'
+
+
+def _label(heading: str, details: Sequence[str]) -> str:
+    rows = [f"<b>{_text(heading)}</b>"]
+    rows += [f'<font point-size="9" color="{_FAINT}">{_text(line)}</font>' for line in details]
+    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    return f'label=<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
+
+
+def _edge_label(text: str) -> str:
+    return f'label=<&#160;{_text(text)}>, tooltip=" ", labeltooltip=" "' if text else 'tooltip=" "'
+
+
+def _text(text: str, width: int = _MAX_WIDTH) -> str:
+    """Users' text, safe both between quotes and in an HTML-like label, where a backslash would start an escape."""
+    text = printable(text) or " "
+    text = text if len(text) <= width else f"{text[: width // 3]}…{text[-(2 * width // 3) :]}"
+    return html.escape(text).replace("\\", "\\\\")
