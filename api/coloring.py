@@ -17,10 +17,10 @@ _PALETTE = ("#cfe3fb", "#d3f0d9", "#fde7c2", "#e6dcf8", "#fbd5d5", "#cdeff0", "#
 
 # By the module of `gir.ops` that defines the operator, weightiest first.
 _FAMILY_FILLS = {
-    **dict.fromkeys(("convolution", "linalg", "attention", "recurrent"), _PALETTE[0]),
+    **dict.fromkeys(("convolution", "linalg", "attention", "recurrent", "gradients"), _PALETTE[0]),
     **dict.fromkeys(("normalization", "pooling", "reduction", "resize"), _PALETTE[1]),
     **dict.fromkeys(("control", "dataflow", "state", "lists"), _PALETTE[3]),
-    **dict.fromkeys(("elementwise", "arithmetic", "activation", "activations"), _PALETTE[2]),
+    "elementwise": _PALETTE[2],
 }
 
 

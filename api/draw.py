@@ -15,7 +15,6 @@ from gir.exporters.dot import encode_dot
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import Node
-from gir.ops.sources import Constant
 
 FORMATS = ("svg", "dot", "graphml", "json")
 _MAX_BOXES = 90
@@ -84,18 +83,13 @@ def _select(model: Model, name: str | None, around: str | None, radius: int) -> 
         focus = graph.node(around)
         wanted = _neighbourhood(focus, radius)
     nodes = [node for node in graph.sorted() if wanted is None or node in wanted]
-    return graph, [node for node in nodes if node is focus or not _is_operand(node)], focus
-
-
-def _is_operand(node: Node) -> bool:
-    """Whether it is a constant that is better shown inside its readers."""
-    return isinstance(node.op, Constant) and bool(node.output.uses) and not (node.pinned or node.followers)
+    return graph, [node for node in nodes if node is focus or not grouping.is_weight(node)], focus
 
 
 def _neighbourhood(focus: Node, radius: int) -> set[Node]:
     found = frontier = {focus}
     for _ in range(radius):
-        passable = [node for node in frontier if node is focus or not _is_operand(node)]
+        passable = [node for node in frontier if node is focus or not grouping.is_weight(node)]
         frontier = {other for node in passable for other in (*node.predecessors(), *node.successors())} - found
         found = found | frontier
     return found

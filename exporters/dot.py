@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import html
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gir.analysis.grouping import Group
+from gir.analysis.grouping import Group, is_weight
 from gir.graph import Graph
 from gir.node import Node, Value
 from gir.ops.sources import Input
 from gir.text import node_text, printable
 
 _INK, _FAINT, _LINE = "#1f2933", "#5f6b7a", "#8793a1"
-_MAX_LINES = 4
-_MAX_WIDTH = 44
+_MAX_LINES = 6
+_MAX_WIDTH = 56
+_MAX_FAN = 7
+_SLOW_BOXES = 300  # Beyond this, Graphviz is told to settle for a rougher layout.
 
 _HEADER = f"""digraph {{
-  graph [fontname="Helvetica", fontsize=10, bgcolor="white", pad=0.2, nodesep=0.3, ranksep=0.25, labelloc=t, tooltip=" "]
-  graph [nslimit=4, mclimit=0.5]
+  graph [fontname="Helvetica", fontsize=10, bgcolor="white", pad=0.2, nodesep=0.3, ranksep=0.25]
+  graph [labelloc=t, tooltip=" "]
   node [fontname="Helvetica", fontsize=11, fontcolor="{_INK}", shape=box, style="rounded,filled", color="{_LINE}"]
   node [margin="0.12,0.04", height=0.3, penwidth=0.8]
   edge [fontname="Helvetica", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.6]"""
@@ -31,33 +33,35 @@ class Coloring(NamedTuple):
 
 
 def encode_dot(graph: Graph, groups: Sequence[Group], coloring: Coloring, focus: Node | None = None) -> str:
-    """Constants that are in no group are listed in their readers; other nodes that are in none end as dots."""
+    """Weights that are in no group are listed in their readers; other nodes that are in none end as dots."""
     box = {node: f"n{index}" for index, group in enumerate(groups) for node in group.nodes}
-    lines = [_HEADER]
+    lines = [_HEADER, *["  graph [nslimit=4, mclimit=0.5]"] * (len(groups) > _SLOW_BOXES)]
     if coloring.legend:
         cells = (f'<td bgcolor="{fill}">{_text(meaning)}</td>' for meaning, fill in coloring.legend.items())
         lines.append(f'  label=<<table border="0" cellspacing="4" cellpadding="3"><tr>{"".join(cells)}</tr></table>>')
+    remarks: defaultdict[str, list[str]] = defaultdict(list)
+    edges = [*_data_edges(box, remarks), *_control_edges(box, remarks), *_ends(graph, box)]
     for group in groups:
-        style = _box(group, box) + f', fillcolor="{coloring.of(group.nodes)}"'
-        lines.append(f"  {box[group.nodes[0]]} [{style}{', penwidth=2.5' * (focus in group.nodes)}]")
-    lines += [f"  {line}" for line in (*_edges(box), *_ends(graph, box))]
-    return "\n".join([*lines, "}", ""])
+        name = box[group.nodes[0]]
+        style = f'{_box(group, box, remarks[name])}, fillcolor="{coloring.of(group.nodes)}"'
+        lines.append(f"  {name} [{style}{', penwidth=2.5' * (focus in group.nodes)}]")
+    return "\n".join([*lines, *(f"  {edge}" for edge in edges), "}", ""])
 
 
-def _box(group: Group, box: Mapping[Node, str]) -> str:
+def _box(group: Group, box: Mapping[Node, str], remarks: list[str]) -> str:
     first, *others = group.nodes
     if others:
         counts = Counter(node.op_type for node in group.nodes).most_common()
         listed = [f"{count} {op_type}" for op_type, count in counts]
-        summary = ", ".join(listed[:3]) + (", …" if listed[3:] else "")
-        label = _label(group.name, [f"{len(group.nodes)} nodes", summary])
-        return f'{label}, tooltip="{_text(", ".join(listed), 400)}", shape=box3d, style=filled'
+        summary = f"{len(group.nodes)} nodes: {', '.join(listed[:3])}{', …' * bool(listed[3:])}"
+        label = _label(group.name, [summary, *remarks])
+        return f'{label}, tooltip="{_text(", ".join(listed), 400)}", shape=box3d, style=filled, margin="0.14,0.08"'
+    tooltip = f'tooltip="{_text(node_text(first), 400)}"'
     if isinstance(first.op, Input):
-        return f'{_label(first.output.name, [])}, tooltip="{_text(node_text(first), 400)}"'
-    details = [_constant(value) for value in first.inputs if value and value.tensor and value.node not in box]
-    details += [f"graph {subgraph.name}: {len(subgraph)} nodes" for subgraph in first.subgraphs]
-    details[_MAX_LINES:] = ["…"] * bool(details[_MAX_LINES:])
-    return f'{_label(first.op_type, [first.title, *details])}, tooltip="{_text(node_text(first), 400)}"'
+        return f"{_label(first.output.name, remarks)}, {tooltip}"
+    weights = [_constant(value) for value in first.inputs if value and value.node not in box and is_weight(value.node)]
+    nested = [f"graph {subgraph.name}: {len(subgraph)} nodes" for subgraph in first.subgraphs]
+    return f"{_label(first.op_type, [first.title, *weights, *nested, *remarks])}, {tooltip}"
 
 
 def _constant(value: Value) -> str:
@@ -67,22 +71,35 @@ def _constant(value: Value) -> str:
     return f"{float(value.item()):.4g}" if tensor.dtype.is_float and tensor.size else str(tensor.numpy().tolist())
 
 
-def _edges(box: Mapping[Node, str]) -> Iterator[str]:
-    data: dict[tuple[str, str], dict[Value, None]] = {}
-    controls: dict[tuple[str, str], None] = {}
+def _data_edges(box: Mapping[Node, str], remarks: Mapping[str, list[str]]) -> Iterator[str]:
+    """A tensor that very many boxes read, such as an attention mask, is named in them instead."""
+    readers: dict[Value, dict[str, None]] = {}
     for node, target in box.items():
         for value in (*node.inputs, *(value for subgraph in node.subgraphs for value in subgraph.captured)):
-            if value is not None and (source := box.get(value.node, target)) != target:
-                data.setdefault((source, target), {})[value] = None
-        controls |= {(box[control], target): None for control in node.controls if box.get(control, target) != target}
-    labelled: set[Value] = set()
-    for (source, target), values in data.items():
-        first = next(iter(values))
-        # A tensor's type is written once, however many read it.
-        kind = f"{len(values)} tensors" if len(values) > 1 else "" if first in labelled else str(first.type)
-        labelled.add(first)
-        yield f"{source} -> {target} [{_edge_label(kind)}]"
-    yield from (f"{source} -> {target} [style=dashed, arrowhead=empty]" for source, target in controls)
+            if value is not None and box.get(value.node, target) != target:
+                readers.setdefault(value, {})[target] = None
+    carried: dict[tuple[str, str], list[str]] = {}
+    for value, targets in readers.items():
+        for rank, target in enumerate(targets):
+            if rank and len(targets) > _MAX_FAN:
+                remarks[target].append(f"reads {value.name}")
+            else:  # Its type is written once, however many read it.
+                carried.setdefault((box[value.node], target), []).append("" if rank else str(value.type))
+    for (source, target), kinds in carried.items():
+        yield f"{source} -> {target} [{_edge_label(f'{len(kinds)} tensors' if kinds[1:] else kinds[0])}]"
+
+
+def _control_edges(box: Mapping[Node, str], remarks: Mapping[str, list[str]]) -> Iterator[str]:
+    awaited: dict[str, dict[str, None]] = {}
+    for node, target in box.items():
+        for control in node.controls:
+            if box.get(control, target) != target:
+                awaited.setdefault(target, {})[box[control]] = None
+    for target, sources in awaited.items():
+        if len(sources) > _MAX_FAN:
+            remarks[target].append(f"waits for {len(sources)} others")
+        else:
+            yield from (f"{source} -> {target} [style=dashed, arrowhead=empty]" for source in sources)
 
 
 def _ends(graph: Graph, box: Mapping[Node, str]) -> Iterator[str]:
@@ -95,7 +112,7 @@ def _ends(graph: Graph, box: Mapping[Node, str]) -> Iterator[str]:
         if value.node in box:
             yield f'out{index} [{_label(name, [])}, fillcolor="white", tooltip="output"]'
             yield f"{box[value.node]} -> out{index} [{_edge_label(str(value.type))}]"
-    above = {box[node] for node in box for v in node.inputs if v and v.node not in box and v.tensor is None}
+    above = {box[node] for node in box for v in node.inputs if v and v.node not in box and not is_weight(v.node)}
     below = {box[node] for node in box if any(reader not in box for reader in node.successors())}
     for name in sorted(above):
         yield f'to_{name} [shape=point, width=0.05, height=0.05, tooltip="more"]; to_{name} -> {name}'
@@ -104,6 +121,7 @@ def _ends(graph: Graph, box: Mapping[Node, str]) -> Iterator[str]:
 
 
 def _label(heading: str, details: Sequence[str]) -> str:
+    details = [*details[:_MAX_LINES], *["…"] * bool(details[_MAX_LINES:])]
     rows = [f"<b>{_text(heading)}</b>"]
     rows += [f'<font point-size="9" color="{_FAINT}">{_text(line)}</font>' for line in details]
     cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gir.node import Node
-from gir.ops.sources import Input
+from gir.ops.sources import Constant, Input
 
+_READS = ("Identity", "ReadVariableOp")
+_VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 _TOO_FEW = 12  # Fewer groups than this hide the model's structure.
 
 
@@ -18,15 +20,26 @@ class Group(NamedTuple):
     nodes: list[Node]
 
 
+def is_weight(node: Node) -> bool:
+    """Whether it only holds or reads a constant or a variable for others, so that it needs no place of its own."""
+    if (node.pinned and any(pin.role == "output" for pin in node.pins)) or not any(v.uses for v in node.outputs):
+        return False
+    while node.op_type in _READS and node.inputs and node.inputs[0]:
+        node = node.inputs[0].node
+    return isinstance(node.op, Constant) or node.op_type in _VARIABLES
+
+
 def by_scope(nodes: Sequence[Node], depth: int) -> list[Group]:
     """One group for each name scope of that depth, below the scope that all share. An input stands alone."""
     paths = {node: node.title.strip("/").split("/") for node in nodes if not isinstance(node.op, Input)}
-    shared = len(os.path.commonprefix([path[:-1] for path in paths.values() if len(path) > 1]))
+    shared = _shared_depth([path for path in paths.values() if len(path) > 1])
     members: dict[str | Node, list[Node]] = {}
     for node in nodes:
         path = paths.get(node, ())
         members.setdefault("/".join(path[: shared + depth]) if len(path) > shared + depth else node, []).append(node)
-    return [Group(key if isinstance(key, str) and found[1:] else found[0].title, found) for key, found in members.items()]
+    return [
+        Group(key if isinstance(key, str) and found[1:] else found[0].title, found) for key, found in members.items()
+    ]
 
 
 def at_most(nodes: Sequence[Node], limit: int) -> list[Group]:
@@ -43,26 +56,32 @@ def at_most(nodes: Sequence[Node], limit: int) -> list[Group]:
 
 
 def _stages(groups: list[Group], count: int) -> list[Group]:
-    """Join neighbours into about `count` stages, which end where the fewest results are still needed."""
+    """Join neighbours into about `count` stages of like size, which end where the fewest results are still needed."""
     inputs = [group for group in groups if isinstance(group.nodes[0].op, Input)][:count]
     groups = [group for group in groups if group not in inputs]
     position = {node: index for index, group in enumerate(groups) for node in group.nodes}
     change = [0] * (len(groups) + 1)
     for node, index in position.items():
-        if (last := max((position.get(reader, 0) for reader in node.successors()), default=0)) > index:
+        readers = (reader for value in node.outputs for reader in value.consumers)
+        if (last := max((position.get(reader, 0) for reader in readers), default=0)) > index:
             change[index + 1] += 1
             change[last + 1] -= 1
     crossing = list(itertools.accumulate(change))
-    length = max(2, len(groups) // count)
+    before = [0, *itertools.accumulate(len(group.nodes) for group in groups)]
+    size = len(position) / count
     cuts = [0]
-    while cuts[-1] + 2 * length < len(groups):
-        nearby = range(cuts[-1] + length * 2 // 3 + 1, cuts[-1] + 2 * length)
-        cuts.append(min(nearby, key=crossing.__getitem__))
-    return inputs + [_joined(groups[start:stop]) for start, stop in itertools.pairwise([*cuts, len(groups)])]
+    while cuts[-1] < len(groups):
+        first, last = (min(bisect.bisect_left(before, before[cuts[-1]] + k * size), len(groups)) for k in (0.6, 2.5))
+        cuts.append(min(range(first, last + 1), key=crossing.__getitem__))
+    return inputs + [_joined(groups[start:stop]) for start, stop in itertools.pairwise(cuts)]
 
 
 def _joined(groups: list[Group]) -> Group:
-    first, last = groups[0].name, groups[-1].name
-    scope = os.path.commonprefix([first, last]).rpartition("/")[0]
-    name = f"{first} … {last.removeprefix(scope + '/')}" if groups[1:] else first
+    first, last = (group.name.strip("/").split("/") for group in (groups[0], groups[-1]))
+    name = f"{'/'.join(first)} … {'/'.join(last[_shared_depth([first, last]) :])}" if groups[1:] else groups[0].name
     return Group(name, [node for group in groups for node in group.nodes])
+
+
+def _shared_depth(paths: Sequence[Sequence[str]]) -> int:
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    return len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
