@@ -105,9 +105,9 @@ class Reshape(Reshaping):
                 wanted[axis] = sizes.unknown() if x.shape is None else x.shape[axis]
         own = x.shape or ()
         unsure = [axis for axis, dim in enumerate(wanted) if dim not in own and not sizes.at_most(0, dim)]
-        if x.shape is not None and len(unsure) == 1:
-            others = sizes.product(dim for axis, dim in enumerate(wanted) if axis not in unsure)
-            wanted[unsure[0]] = sizes.unknown() if others == 0 else sizes.product(own) // others
+        others = sizes.product(dim for axis, dim in enumerate(wanted) if axis not in unsure) if unsure else 0
+        if x.shape is not None and len(unsure) == 1 and others != 0 and (-1 in wanted or sizes.differ(others, 0)):
+            wanted[unsure[0]] = sizes.product(own) // others
         elif unsure and (x.shape is None or sizes.product(own) != sizes.product(wanted)):
             wanted = [sizes.unknown() if axis in unsure else dim for axis, dim in enumerate(wanted)]
         return Type(x.dtype, tuple(wanted))

@@ -106,10 +106,10 @@ def is_nonnegative(x: Value) -> bool:
         return bool((x.array() >= 0).all())
     if x.symbolic is not None:
         return all(sizes.at_most(0, entry) for entry in x.symbolic.flat)
-    if isinstance(x.op, shapes.Range):
-        start, _, delta = x.node.operands
-        return all(value.tensor is not None and is_nonnegative(value) for value in (start, delta))
-    return False
+    while isinstance(x.op, shapes.Reshaping | shapes.Expand | indexing.Slice | indexing.Gather) and x.node.pure:
+        x = x.node.operands[0]
+    counted = x.node.operands[::2] if isinstance(x.op, shapes.Range) and x.node.pure else [x]
+    return all(value.tensor is not None and is_nonnegative(value) for value in counted)
 
 
 def ints(array: Array) -> tuple[int, ...]:
