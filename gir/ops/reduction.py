@@ -14,7 +14,7 @@ from gir.dtypes import DType
 from gir.errors import require
 from gir.ops.base import Op, Perm, Permuted, Role
 from gir.ops.elementwise import Abs, Add, Div, Exp, IsFinite, Log, Sqrt, Square, Sub, Where
-from gir.ops.elementwise.base import as_dtype, at_least_single, in_wider_type, is_float
+from gir.ops.elementwise.base import as_dtype, at_least_single, finite_range, in_wider_type, is_float
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Type, normalize_axis, unknown_shape
@@ -129,14 +129,17 @@ class ReduceMean(Reduction):
         return Div().evaluate(total, np.asarray(count, total.dtype))
 
 
+def _require_ordered(x: Array) -> None:
+    require(not (x != x).any(), "runtimes differ on where a NaN ranks")
+
+
 class Extreme(Reduction):
     greatest: ClassVar[bool]
 
     def reduce(self, x: Array, **how: Any) -> Any:
-        limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
-        if self.greatest:
-            return x.max(**how, initial=limits.min if limits else -math.inf)
-        return x.min(**how, initial=limits.max if limits else math.inf)
+        _require_ordered(x)
+        least, greatest = (-math.inf, math.inf) if is_float(x) else finite_range(dtypes.from_numpy(x.dtype))
+        return x.max(**how, initial=least) if self.greatest else x.min(**how, initial=greatest)
 
 
 class ReduceMax(Extreme):
@@ -203,6 +206,8 @@ class ReduceLogSumExp(Reduction):
         return np.logaddexp.reduce(x.astype(np.float64), **how, initial=-math.inf)
 
     def decompose(self, b: Builder, x: Value, axes: Value | None = None) -> Value:
+        if x.dtype.bits < 32:  # The sum would overflow.
+            return as_dtype(b, self.decompose(b, as_dtype(b, x, dtypes.float32), axes), x.dtype)
         peak = self.along(b, ReduceMax, x, axes, keepdims=True)
         peak = b(Where, b(IsFinite, peak), peak, 0)
         total = self.along(b, ReduceLogSum, b(Exp, b(Sub, x, peak)), axes)
@@ -223,7 +228,7 @@ class ArgExtreme(Op):
         return Type(self.dtype, Reduction((self.axis,), self.keepdims).infer(x).shape)
 
     def evaluate(self, x: Array) -> Any:
-        require(not (x != x).any(), "runtimes differ on where a NaN ranks")
+        _require_ordered(x)
         find = functools.partial(np.argmax if self.greatest else np.argmin, axis=self.axis, keepdims=self.keepdims)
         return x.shape[self.axis] - 1 - find(np.flip(x, self.axis)) if self.last else find(x)
 
@@ -282,6 +287,9 @@ class CumProd(Cumulative):
 class CumLogSumExp(Cumulative):
     function = np.logaddexp
 
+    def evaluate(self, x: Array, axis: Array) -> Any:
+        return super().evaluate(at_least_single(x), axis)
+
 
 class TopK(Op):
     """The k extreme elements along an axis, and their indices. Of equal ones, the first comes first."""
@@ -300,7 +308,7 @@ class TopK(Op):
 
     def evaluate(self, x: Array, k: Array) -> tuple[Array, Array]:
         require(self.sorted, "the runtime chooses the order")
-        require(not (x != x).any(), "runtimes differ on where a NaN ranks")
+        _require_ordered(x)
         require(0 <= k.item() <= x.shape[self.axis], "k is out of range")
         keys = x if not self.largest else -x if is_float(x) else ~x
         indices = np.argsort(keys, self.axis, kind="stable").take(np.arange(k.item()), self.axis)

@@ -133,7 +133,8 @@ def _clip(n: Reading) -> View:
         require(all(bound is None or not bound.shape for bound in bounds), "a bound is not a scalar")
         return ops.Clip(), n[0], *bounds
     require(n[0].dtype.is_float, "its element type is not known")
-    return ops.Clip(), n[0], *[None if n.get(end) is None else n.literal(n[end], n[0].dtype) for end in ("min", "max")]
+    low, high = (None if n.get(end) is None else n.literal(n[end], n[0].dtype) for end in ("min", "max"))
+    return ops.Clip(), n[0], low, high
 
 
 @onnx.emits(ops.Clip)
@@ -152,13 +153,32 @@ def element_type(code: Any) -> DType:
 def _cast(n: Reading) -> View:
     dtype = n[1].dtype if n.node.op_type == "CastLike" else element_type(n["to"])
     require(dtype is not dtypes.unknown, "its element type is not known")
-    require(dtype.bits > 8 or not dtype.is_float or dtype is n[0].dtype, "gir does not model how it rounds")
     n.ignore("saturate", "round_mode")
+    if dtype.is_float and dtype.bits < 16 and dtype is not n[0].dtype:
+        require(dtype.name in ops.FLOAT8_MAX and n[0].dtype.bits <= 32, "gir does not model how it rounds")
+        if n["saturate"]:
+            return ops.SaturatingCast(dtype), n[0]
     return ops.Cast(dtype), n[0]
 
 
 @onnx.emits(ops.Cast)
 def _emit_cast(b: Builder, op: ops.Cast, x: Value) -> Value:
     require(b.opset >= 6 and not op.dtype.is_complex, f"opset {b.opset} has no such Cast")
-    require(op.dtype.bits > 8 or not op.dtype.is_float, "ONNX's Cast saturates")
+    require(ops.is_ordinary(op.dtype) or op.dtype is x.dtype, f"runtimes differ on casts to {op.dtype}")
+    require(x.dtype is not dtypes.string or op.dtype is x.dtype, "strings are read by the runtime")
     return b.native("Cast", x, to=op.dtype)
+
+
+onnx.emits(ops.SaturatingCast)(lambda b, op, x: b.native("Cast", x, to=op.dtype))
+
+
+@onnx.views("BitCast")
+def _bitcast(n: Reading) -> View:
+    require(n[0].dtype.bits >= 8, "its elements are packed")
+    return ops.Bitcast(element_type(n["to"])), n[0]
+
+
+@onnx.emits(ops.Bitcast)
+def _emit_bitcast(b: Builder, op: ops.Bitcast, x: Value) -> Value:
+    require(x.dtype.bits == op.dtype.bits, "ONNX's BitCast keeps the width")
+    return b.native("BitCast", x, to=op.dtype)

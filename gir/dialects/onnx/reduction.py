@@ -9,7 +9,7 @@ from gir.dialects.onnx.dialect import onnx
 from gir.errors import require
 from gir.node import Value
 from gir.ops import reduction as ops
-from gir.ops.elementwise import as_dtype
+from gir.ops import vectors
 
 _NAMED_ALIKE = (
     *(ops.ReduceSum, ops.ReduceProd, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin),
@@ -56,7 +56,7 @@ def _emit_reduce(b: Builder, op: ops.Reduction, x: Value) -> Value:
 def _emit_dynamic(b: Builder, op: ops.DynamicReduction, x: Value, axes: Value) -> Value:
     if axes.dtype is not dtypes.int64 or axes.shape is None or axes.rank != 1:
         require(b.lowering, "its axes are not an int64 vector")
-        axes = b.native("Reshape", as_dtype(b, axes, dtypes.int64), [-1])
+        axes = b.native("Reshape", vectors.cast(b, axes, dtypes.int64), [-1])
     op_type = _OP_TYPES[type(op.reduction)]
     return b.native(op_type, x, axes, keepdims=op.reduction.keepdims, noop_with_empty_axes=True)
 
@@ -69,15 +69,20 @@ def _arg_extreme(n: Reading) -> View:
 
 @onnx.emits(ops.ArgMax, ops.ArgMin)
 def _emit_arg_extreme(b: Builder, op: ops.ArgExtreme, x: Value) -> Value:
-    require(b.lowering or op.dtype is dtypes.int64, "ONNX's indices are int64")
     axis = op.axis if x.shape is None else op.axis % max(x.rank, 1)
     indices = b.native(op.name, x, axis=axis, keepdims=op.keepdims, select_last_index=op.last or None)
-    return as_dtype(b, indices, op.dtype)
+    return vectors.cast(b, indices, op.dtype)
 
 
 onnx.maps(ops.CumSum, "CumSum", exclusive="exclusive", reverse="reverse")
 onnx.maps(ops.CumProd, "CumProd", exclusive="exclusive", reverse="reverse")
-onnx.maps(ops.CumLogSumExp, "LogCumSumExp", exclusive="exclusive", reverse="reverse")
+onnx.views("LogCumSumExp")(lambda n: (ops.CumLogSumExp(), n[0], n.literal(n["axis"], dtypes.int64)))
+
+
+@onnx.emits(ops.CumLogSumExp)
+def _emit_log_cum_sum_exp(b: Builder, op: ops.CumLogSumExp, x: Value, axis: Value) -> Value:
+    require(not (op.exclusive or op.reverse), "LogCumSumExp only runs forward, and inclusively")
+    return b.native("LogCumSumExp", x, axis=axis.item())
 
 
 @onnx.views("TopK")
@@ -88,12 +93,12 @@ def _top_k(n: Reading) -> View:
 
 @onnx.emits(ops.TopK)
 def _emit_top_k(b: Builder, op: ops.TopK, x: Value, k: Value) -> list[Value]:
-    require(b.opset >= 11 and (b.lowering or op.dtype is dtypes.int64), "ONNX's TopK cannot do this")
+    require(b.opset >= 11, f"gir does not write TopK in opset {b.opset}")
     if k.tensor is not None:
         k = b.constant([k.item()])
     elif k.dtype is not dtypes.int64 or k.shape != (1,):
         require(b.lowering, "k is not an int64 vector")
-        k = b.native("Reshape", as_dtype(b, k, dtypes.int64), [1])
+        k = b.native("Reshape", vectors.cast(b, k, dtypes.int64), [1])
     attrs = {"axis": op.axis, "largest": op.largest, "sorted": op.sorted}
     values, indices = b.native_node("TopK", [x, k], attrs, outputs=2).outputs
-    return [values, as_dtype(b, indices, op.dtype)]
+    return [values, vectors.cast(b, indices, op.dtype)]

@@ -12,6 +12,11 @@ from gir.ops import elementwise as ops
 from gir.ops.sources import Identity
 from gir.types import Kind
 
+_NARROW_CASTS = [
+    *({wide, narrow} for wide in ("int8", "int32") for narrow in ("int4", "uint4")),
+    *({wide, narrow} for wide in ("float16", "float32") for narrow in ("float8_e4m3fn", "float8_e5m2")),
+]
+
 for _name in (
     *("Sub", "Mul", "FloorDiv", "Pow", "Maximum", "Minimum", "Neg", "Abs", "Sign", "Floor", "Ceil", "Square"),
     *("SquaredDifference", "DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py", "Sqrt", "Rsqrt", "Exp", "Expm1"),
@@ -34,6 +39,7 @@ tf.maps(ops.And, "LogicalAnd")
 tf.maps(ops.Or, "LogicalOr")
 tf.maps(ops.BitwiseNot, "Invert")
 tf.maps(ops.Where, "SelectV2")
+tf.maps(ops.Bitcast, "Bitcast", dtype="type")
 tf.emits(ops.StringConcat)(lambda b, op, x, y: b.native("Add", x, y))
 
 
@@ -73,8 +79,12 @@ def _emit_shift(b: Builder, op: ops.Shift, x: Value, count: Value) -> Value:
 
 @tf.views("Select")
 def _select(n: Reading) -> View:
-    require(n[0].rank != 1 or n[1].rank == 1, "it selects whole rows")
-    return ops.Where(), *n.inputs
+    condition, x = n[0].shape, n[1].shape
+    lines_up = (condition is not None and len(condition) != 1) or (x is not None and len(x) == 1)
+    return ops.Where() if lines_up else ops.WhereRows(), *n.inputs
+
+
+tf.emits(ops.WhereRows)(lambda b, op, *operands: b.native("Select", *operands))
 
 
 @tf.views("Relu6")
@@ -107,5 +117,6 @@ def _cast(n: Reading) -> View:
 
 @tf.emits(ops.Cast)
 def _emit_cast(b: Builder, op: ops.Cast, x: Value) -> Value:
-    require(all(ops.is_ordinary(dtype) or dtype.is_complex for dtype in (x.dtype, op.dtype)), "no kernel casts these")
+    usual = all(ops.is_ordinary(dtype) or dtype.is_complex for dtype in (x.dtype, op.dtype))
+    require(usual or {x.dtype.name, op.dtype.name} in _NARROW_CASTS, f"TensorFlow cannot cast {x.dtype} to {op.dtype}")
     return b.native("Cast", x, DstT=op.dtype)

@@ -23,7 +23,8 @@ _REDUCTIONS = {
     "All": ops.ReduceAll,
     "EuclideanNorm": ops.ReduceL2,
 }
-_OP_TYPES = {op: op_type for op_type, op in _REDUCTIONS.items()}
+_CUMULATIVE = {"Cumsum": ops.CumSum, "Cumprod": ops.CumProd, "CumulativeLogsumexp": ops.CumLogSumExp}
+_OP_TYPES: dict[type, str] = {op: op_type for op_type, op in (*_REDUCTIONS.items(), *_CUMULATIVE.items())}
 
 
 @tf.views(*_REDUCTIONS)
@@ -35,7 +36,7 @@ def _reduce(n: Reading) -> View:
     return op.over(x, axes.ints(), n["keep_dims"]), x
 
 
-@tf.emits(*_OP_TYPES)
+@tf.emits(*_REDUCTIONS.values())
 def _emit_reduce(b: Builder, op: ops.Reduction, x: Value) -> Value:
     if x.shape is not None or op.axes is not None:
         axes = b.constant(op.axes if x.shape is None else op.axes_for(x.rank), dtypes.int32)
@@ -73,15 +74,14 @@ def _emit_arg_extreme(b: Builder, op: ops.ArgExtreme, x: Value) -> Value:
     return b.native("ExpandDims", indices, axis) if op.keepdims else indices
 
 
-_CUMULATIVE = {"Cumsum": ops.CumSum, "Cumprod": ops.CumProd, "CumulativeLogsumexp": ops.CumLogSumExp}
-for _op_type, _op in _CUMULATIVE.items():
-    tf.maps(_op, _op_type, exclusive="exclusive", reverse="reverse")
+@tf.views(*_CUMULATIVE)
+def _cumulative(n: Reading) -> View:
+    return _CUMULATIVE[n.node.op_type](n["exclusive"], n["reverse"]), n[0], n[1]
 
 
 @tf.emits(*_CUMULATIVE.values())
-def _emit_with_scalar_axis(b: Builder, op: ops.Cumulative, x: Value, axis: Value) -> Value:
-    op_type = next(op_type for op_type, kind in _CUMULATIVE.items() if isinstance(op, kind))
-    return b.native(op_type, x, _scalar(b, axis), exclusive=op.exclusive, reverse=op.reverse)
+def _emit_cumulative(b: Builder, op: ops.Cumulative, x: Value, axis: Value) -> Value:
+    return b.native(_OP_TYPES[type(op)], x, _scalar(b, axis), exclusive=op.exclusive, reverse=op.reverse)
 
 
 def _scalar(b: Builder, x: Value) -> Value:

@@ -11,7 +11,7 @@ from gir import dtypes, sizes
 from gir.dtypes import DType
 from gir.ops.base import Perm, Permuted, Role
 from gir.ops.elementwise.arithmetic import Abs, Add, Div, Maximum, Minimum, Mul, Neg, Reciprocal, Sub
-from gir.ops.elementwise.base import Elementwise, Formula, at_least_single
+from gir.ops.elementwise.base import Cast, Elementwise, Formula, at_least_single, finite_range
 from gir.ops.elementwise.functions import Erf, Exp, Expm1, Log1p, Tanh
 from gir.ops.elementwise.logic import Greater, Less, Where
 from gir.tensor import Array
@@ -21,14 +21,6 @@ if TYPE_CHECKING:
     from gir.node import Value
 
 GELU_CUBIC = 0.044715
-
-
-def finite_range(dtype: DType) -> tuple[Any, Any]:
-    """The least and the greatest finite value."""
-    if dtype.is_integer:
-        return np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
-    largest = (2 - 2**-7) * 2.0**127 if dtype is dtypes.bfloat16 else float(np.finfo(dtype.numpy).max)
-    return -largest, largest
 
 
 class Relu(Formula):
@@ -55,6 +47,18 @@ class Clip(Elementwise):
     def decompose(self, b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
         least, greatest = finite_range(x.dtype)
         return b(Minimum, b(Maximum, x, low or least), high or greatest)
+
+
+class SaturatingCast(Formula):
+    """A cast to an 8-bit float that takes whatever is too large to the last finite value."""
+
+    dtype: DType
+
+    def result_dtype(self, x: Value, *others: Any) -> DType:
+        return self.dtype
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b(Cast(self.dtype), b(Clip, b(Cast(dtypes.float32), x), *finite_range(self.dtype)))
 
 
 class PRelu(Formula):

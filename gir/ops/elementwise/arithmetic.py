@@ -68,7 +68,11 @@ class Ceil(Elementwise):
 class Round(Elementwise):
     """Halves go to the even neighbour."""
 
-    function = np.rint
+    def evaluate(self, x: Array) -> Any:
+        return np.rint(x) if is_float(x) else x
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x if x.dtype.is_integer else super().decompose(b, x)
 
 
 def _require_divisible(x: Array, y: Array) -> None:

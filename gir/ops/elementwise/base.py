@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gir.builder import Builder
     from gir.node import Value
 
+FLOAT8_MAX = {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2": 57344, "float8_e5m2fnuz": 57344}
 _STAND_INS = (dtypes.int32, dtypes.int64, dtypes.float32)
 
 
@@ -60,14 +61,16 @@ class Formula(Elementwise):
     """An operator that is defined by `decompose`, which is also its evaluator and so may only call the builder."""
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:
-        return self.decompose(cast("Builder", _compute), *map(at_least_single, arrays))
+        return self.decompose(ON_ARRAYS, *map(at_least_single, arrays))
 
 
 def _compute(op: Op | type[Op], *operands: Any) -> Array:
-    """Stands in for a `Builder`, on arrays."""
     dtype = next((x.dtype for x in operands if isinstance(x, np.ndarray) and x.dtype != bool), None)
     arrays = [np.asarray(x, dtype) if type(x) in (int, float) else x for x in operands]
     return np.asarray((op() if isinstance(op, type) else op).evaluate(*arrays))
+
+
+ON_ARRAYS = cast("Builder", _compute)  # Computes at once, so that a decomposition can serve as an evaluator.
 
 
 def is_float(x: Array) -> bool:
@@ -77,6 +80,17 @@ def is_float(x: Array) -> bool:
 def at_least_single(x: Array) -> Array:
     """Runtimes work on narrow floats in float32, and round once at the end."""
     return x.astype(np.float32) if x.itemsize < 4 and is_float(x) else x
+
+
+def finite_range(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest finite value."""
+    if dtype.is_integer:
+        least = -(1 << dtype.bits - 1) if dtype.is_signed else 0
+        return least, least + (1 << dtype.bits) - 1
+    require(dtype.name in FLOAT8_MAX or (dtype.is_float and dtype.bits >= 16), f"the range of {dtype} is not known")
+    largest = (2 - 2**-7) * 2.0**127 if dtype is dtypes.bfloat16 else FLOAT8_MAX.get(dtype.name)
+    largest = largest or float(np.finfo(dtype.numpy).max)
+    return -largest, largest
 
 
 def is_ordinary(dtype: DType) -> bool:
@@ -104,6 +118,12 @@ def as_dtype(b: Builder, x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else b(Cast(dtype), x)
 
 
+def emit_natively(b: Builder, op: Op, *operands: Value | None) -> list[Value]:
+    """The target's own operator, where falling back on `decompose` would go round in circles."""
+    built = b.dialect.emit(b, op, operands)
+    return list(built) if isinstance(built, Sequence) else [built]
+
+
 def in_wider_type(b: Builder, op: Op, *operands: Any, data: slice = slice(None)) -> list[Value]:
     """An operator for whose element type the target has no kernel, between casts. `data` picks the operands to cast."""
     narrow, types = operands[data][0].dtype, op.infer(*operands)
@@ -113,10 +133,9 @@ def in_wider_type(b: Builder, op: Op, *operands: Any, data: slice = slice(None))
         widened = list(operands)
         widened[data] = [x and as_dtype(b, x, wide) for x in operands[data]]
         try:
-            built = b.dialect.emit(b, op, widened)
+            results = emit_natively(b, op, *widened)
         except Decline:
             continue
-        results = built if isinstance(built, list | tuple) else [built]
         wanted = [types] if isinstance(types, Type) else types
         return [as_dtype(b, result, kind.dtype) for result, kind in zip(results, wanted, strict=True)]
     raise Decline(f"the target has no {op.name} for {narrow}")
@@ -136,14 +155,18 @@ class Cast(Elementwise):
     def evaluate(self, x: Array) -> Any:
         source, target = dtypes.from_numpy(x.dtype), self.dtype
         require(dtypes.string not in (source, target), "strings are spelled by the runtime")
+        if target.is_integer and target.bits < 8:
+            require((x.astype(target.numpy).astype(x.dtype) == x).all(), "runtimes differ on what does not fit")
         if source.is_complex and not target.is_complex:
             x = x.real
         elif not is_ordinary(source) and not source.is_complex:
             x = x.astype(np.float32)
+        if target.is_float and target.bits < 16:
+            require(target.name in FLOAT8_MAX, "gir does not model how it rounds")
+            require(not (np.abs(x) > FLOAT8_MAX[target.name]).any(), "runtimes differ on what overflows")
         if target.is_integer and not source.is_integer and x.size:
-            require(is_ordinary(target), "runtimes round differently to so narrow a type")
-            limits, whole = np.iinfo(target.numpy), np.trunc(x.astype(np.float64))
-            require(limits.min <= whole.min() and whole.max() < limits.max + 1, "the result is undefined")
+            (least, greatest), whole = finite_range(target), np.trunc(x.astype(np.float64))
+            require(least <= whole.min() and whole.max() < greatest + 1, "the result is undefined")
         return x.astype(target.numpy)
 
     def evaluate_sizes(self, x: Array) -> Any:
@@ -153,9 +176,27 @@ class Cast(Elementwise):
         return x
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        raise Decline(f"the target cannot cast {x.dtype} to {self.dtype}")
+        wide = dtypes.int32 if x.dtype.is_integer else dtypes.float32
+        require(x.dtype.bits <= 8 and self.dtype is not wide, f"the target cannot cast {x.dtype} to {self.dtype}")
+        return b(self, b(Cast(wide), x))
 
 
 def _fits(dim: Dim) -> bool:
     """Whatever is computed from sizes is taken to fit int32, unlike an arbitrary integer."""
     return abs(dim) <= sizes.MAX_SIZE if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
+
+
+class Bitcast(Op):
+    """The same bytes as another type. To a narrower one it adds a last axis, and to a wider one it takes that away."""
+
+    dtype: DType
+
+    def infer(self, x: Value) -> Type:
+        if x.shape is None or x.dtype.bits == self.dtype.bits:
+            return Type(self.dtype, x.shape)
+        return Type(self.dtype, (*x.shape, parts) if (parts := x.dtype.bits // self.dtype.bits) else x.shape[:-1])
+
+    def evaluate(self, x: Array) -> Array:
+        require(self.dtype is not dtypes.bool_, "not every byte is a boolean")
+        view = np.ascontiguousarray(x[..., None] if x.itemsize * 8 >= self.dtype.bits else x).view(self.dtype.numpy)
+        return view if x.itemsize * 8 > self.dtype.bits else view[..., 0]

@@ -10,10 +10,12 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import require
-from gir.ops.elementwise.base import Elementwise, Formula, in_wider_type
+from gir.errors import known, require
+from gir.ops.base import Op
+from gir.ops.elementwise.base import Elementwise, Formula, emit_natively, in_wider_type
 from gir.sizes import Dim
 from gir.tensor import Array
+from gir.types import Type
 
 if TYPE_CHECKING:
     from gir.builder import Builder
@@ -112,6 +114,22 @@ class Where(Elementwise):
         return in_wider_type(b, self, *operands, data=slice(1, None))[0]
 
 
+class WhereRows(Op):
+    """`Where`, except that the condition lines up with the first axes, and the others have equal shapes."""
+
+    def infer(self, condition: Value, x: Value, y: Value) -> Type:
+        return Type(x.dtype, y.shape if x.shape is None else x.shape)
+
+    def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition.T, x.T, y.T).T
+
+    def decompose(self, b: Builder, condition: Value, x: Value, y: Value) -> Value:
+        from gir.ops.shapes import Unsqueeze  # That module builds on this one.
+
+        added = tuple(range(condition.rank, len(known(self.infer(condition, x, y).shape, "the rank"))))
+        return b(Where, b(Unsqueeze(added), condition) if added else condition, x, y)
+
+
 class BitwiseNot(Elementwise):
     function = np.invert
 
@@ -143,15 +161,9 @@ class Shift(Elementwise):
         last = x.dtype.bits - 1
         if self.clamps:
             count = b(Where, b(Less, count, 0), 0, b(Where, b(Greater, count, last), last, count))
-            return _native(b, Shift(self.left), x, count)
+            return emit_natively(b, Shift(self.left), x, count)[0]
         outside = b(Or, b(Less, count, 0), b(Greater, count, last))
         clamping = Shift(self.left, clamps=True)
         if x.dtype.is_signed and not self.left:
-            return _native(b, clamping, x, b(Where, outside, last, count))
-        return b(Where, outside, 0, _native(b, clamping, x, count))
-
-
-def _native(b: Builder, op: Shift, x: Value, count: Value) -> Value:
-    """Each kind of shift is spelled in the other, so this must not fall back on `decompose`."""
-    built = b.dialect.emit(b, op, [x, count])
-    return built[0] if isinstance(built, list | tuple) else built  # type: ignore[return-value]
+            return emit_natively(b, clamping, x, b(Where, outside, last, count))[0]
+        return b(Where, outside, 0, emit_natively(b, clamping, x, count)[0])

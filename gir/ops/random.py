@@ -1,0 +1,61 @@
+"""Random draws. They are never folded or merged."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.dtypes import DType
+from gir.ops import vectors
+from gir.ops.base import Effect, Op
+from gir.ops.shapes import Fill
+from gir.tensor import Array
+from gir.types import Type
+
+if TYPE_CHECKING:
+    from gir.builder import Builder
+    from gir.node import Value
+
+
+class Random(Op):
+    """A tensor of the given shape: `offset + scale * draw`, where the draws are from the standard distribution."""
+
+    distribution: str  # "uniform", "normal", or one that only a single format has.
+    dtype: DType
+    seeded: bool = False  # Then the draws are the same in every session, and no other runtime can repeat them.
+    offset: float = 0.0
+    scale: float = 1.0
+
+    effect = Effect.FRESH
+
+    def infer(self, shape: Value, *parameters: Value) -> Type:
+        return Type(self.dtype, shape.as_shape())
+
+
+class RandomLike(Op):
+    """A draw in the shape of its operand."""
+
+    draw: Random
+
+    effect = Effect.FRESH
+
+    def infer(self, x: Value) -> Type:
+        return Type(self.draw.dtype, x.shape)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b(self.draw, vectors.shape_of(b, x))
+
+
+class InferenceDropout(Op):
+    """A dropout that keeps everything: its operand, and a mask that says so."""
+
+    def infer(self, x: Value) -> tuple[Type, Type]:
+        return x.type, Type(dtypes.bool_, x.shape)
+
+    def evaluate(self, x: Array) -> Any:
+        return x, np.ones(x.shape, bool)
+
+    def decompose(self, b: Builder, x: Value) -> list[Value]:
+        return [x, b(Fill, vectors.shape_of(b, x), b.constant(True))]
