@@ -1,0 +1,221 @@
+"""Choosing layouts for whole regions of a graph, by a minimum cut."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gir.edit import Edit
+from gir.errors import Decline, GirError
+from gir.graph import Graph
+from gir.node import Node, Value
+from gir.ops.base import Op, Perm
+from gir.ops.convolution import BiasAdd
+from gir.ops.gradients import BiasAddGrad
+from gir.ops.shapes import Transpose, inverse
+from gir.ops.spatial import to_channels_first, to_channels_last
+from gir.passes import layout_flips
+from gir.passes.layout_flips import Flip, Planner, channels_last, data_rank
+from gir.passes.layout_regions import Cost, Region, nominal_bytes
+from gir.passes.layout_webs import Arrangement, Web, link_perm, order, permute, rearrange
+from gir.passes.registry import Context, graph_pass
+
+if TYPE_CHECKING:
+    from gir.devices import LayoutRule
+
+_RULE = "layout"
+
+
+@graph_pass()
+def layout(context: Context, *, device: str = "") -> None:
+    """Remove needless transposes and, for a device or a forced layout, choose each operator's data format.
+
+    `device` is the profile to use if the options name none.
+    """
+    options = context.options
+    wishes = Wishes(options.device or device, _checked("--layout", options.layout))
+    inputs_as, outputs_as = _checked("--inputs-as", options.inputs_as), _checked("--outputs-as", options.outputs_as)
+    if inputs_as or outputs_as:
+        from gir.passes.layout_interface import change_interface
+
+        change_interface(context, inputs_as, outputs_as)
+    for graph in list(context.model.graphs()):
+        _Solver(context, graph, wishes).run()
+    if wishes.forced:
+        left = [node for node in context.model.nodes() if wishes.overruled(node)]
+        if left:
+            listed = ", ".join(sorted({node.op_type for node in left}))
+            context.note(f"{len(left)} node(s) cannot take {wishes.forced} in this format and are unchanged: {listed}")
+
+
+def _checked(option: str, name: str | None) -> str | None:
+    if name and name.lower() not in ("nchw", "nhwc"):
+        raise GirError(f"{option} takes nchw or nhwc, not {name!r}")
+    return name and name.lower()
+
+
+def layout_name(op: Op) -> str:
+    return "nhwc" if channels_last(op) else "nchw"
+
+
+class Wishes:
+    """What the target and the user want of the nodes that have a data format."""
+
+    def __init__(self, device: str, forced: str | None) -> None:
+        self.forced = forced
+        self.any = bool(device or forced)
+        if self.any:
+            from gir import devices
+
+            self._profile = devices.load(device or "gpu")
+
+    def rule(self, node: Node) -> LayoutRule:
+        from gir import devices
+
+        data = next(value for value in (*node.outputs, *node.operands) if value is not None)
+        rule = self._profile.for_node(node).layout_rule(node, data.dtype)
+        if self.forced and (self.forced in rule.supports or not devices.placement(node)):
+            return devices.LayoutRule(supports=(self.forced,))
+        return rule
+
+    def penalty(self, flip: Flip, op: Op) -> Cost | None:
+        """A kernel that is given its slower layout is charged for transposing its own operands and results."""
+        if channels_last(op) is None or not self.any:
+            return Cost() if channels_last(op) == channels_last(flip.node.op) else None
+        rule = self.rule(flip.node)
+        if layout_name(op) not in rule.supports and not _only_follows(op):
+            return Cost(unsupported=1)
+        if layout_name(op) in rule.supports and rule.prefers in (None, layout_name(op)):
+            return Cost()
+        moved = 0 if _only_follows(op) else sum(nominal_bytes(v, len(flip.perm)) for v in flip.moving)
+        return Cost(bytes=moved, operators=1 + len(flip.moving) * bool(moved))
+
+    def displeased(self, node: Node) -> bool:
+        if channels_last(node.op) is None or data_rank(node) < 3 or _only_follows(node.op):
+            return False
+        rule, name = self.rule(node), layout_name(node.op)
+        return name not in rule.supports or rule.prefers not in (None, name)
+
+    def overruled(self, node: Node) -> bool:
+        return self.displeased(node) and self.rule(node).supports == (self.forced,)
+
+
+def _only_follows(op: Op) -> bool:
+    """A bias along the last axis is as common after a dense layer as after a convolution, and runs anywhere."""
+    return isinstance(op, BiasAdd | BiasAddGrad) and op.channels_last
+
+
+class _Solver:
+    def __init__(self, context: Context, graph: Graph, wishes: Wishes) -> None:
+        self._context, self._graph, self._wishes = context, graph, wishes
+        self._planner = Planner()
+
+    def run(self) -> None:
+        """Each round makes the graph strictly cheaper; one that changes nothing proves the result settled."""
+        while self._round():
+            pass
+
+    def _round(self) -> bool:
+        changed = False
+        solved: set[Node] = set()
+        for node in self._graph if self._wishes.any else ():
+            if node.alive and node not in solved and self._wishes.displeased(node):
+                perm = (to_channels_first if channels_last(node.op) else to_channels_last)(data_rank(node))
+                region = Region(perm, self._planner, self._wishes.penalty)
+                region.grow_from_node(node)
+                solved.update(flip.node for flip in region.flips)
+                changed |= self._apply(region)
+        if changed:
+            return True
+        reached: set[tuple[Value, Arrangement, Perm]] = set()
+        webs: dict[Node, Web] = {}
+        for node in self._graph:
+            if node.alive and node not in webs and (link := link_perm(node)) is not None:
+                web = self._tidy(Web(node.output, len(link), self._graph))
+                webs.update((value.node, web) for value in web.arrangements if value is not web.root)
+        for node, web in webs.items():
+            if (link := link_perm(node) if node.alive else None) is None:
+                continue
+            if changed and not _is_current(web):
+                continue
+            source = node.operands[0]
+            if (web.root, web.arrangements[source], link) not in reached:
+                region = Region(link, self._planner, self._wishes.penalty)
+                region.grow_from_web(web, source)
+                reached.update(_both_ways(region, link))
+                changed |= self._apply(region)
+        return changed
+
+    @cached_property
+    def _positions(self) -> dict[Node, int]:
+        return {node: position for position, node in enumerate(self._graph.sorted())}
+
+    def _apply(self, region: Region) -> bool:
+        flips = region.solve() if region.flips else []
+        if not flips:
+            return False
+        rank, touched = len(flips[0].perm), []
+        # Producers go first, so that their readers find the flipped values.
+        for flip in sorted(flips, key=lambda flip: self._positions.get(flip.node, 0)):
+            touched += self._flip(flip.node, flip.perm)
+        tidied: set[Value] = set()
+        for node in touched:
+            if node.alive and len(link_perm(node) or ()) == rank and node.output not in tidied:
+                tidied.update(self._tidy(Web(node.output, rank, self._graph)).arrangements)
+        return True
+
+    def _flip(self, node: Node, perm: Perm) -> Iterable[Node]:
+        """Returns the nodes around which transposes may now cancel."""
+        edit = Edit(self._graph, node, _RULE)
+        name, followers = node.name, list(node.followers or ())
+        colocation = [pin.node for pin in node.colocation if pin.node is not None and pin.node is not node]
+        try:
+            flip = self._planner.plan(node, perm) if node.alive else None  # Its operands have changed.
+            if flip is None:
+                raise Decline("it cannot work on transposed data")
+            layout_flips.prepare(edit, flip)
+            self._context.trace.commit(edit)
+        except Decline as reason:
+            edit.discard()
+            self._planner.stuck.add(node)
+            self._context.trace.declined(_RULE, node, reason)
+            return ()
+        layout_flips.inherit(edit, name, followers, colocation)
+        return [*edit.added, *edit.relieved]
+
+    def _tidy(self, web: Web) -> Web:
+        """Leave one value for each arrangement in use, made in one step and by a reshape where possible."""
+        root, changed = web.root, False
+        made = {web.arrangements[root]: root}
+        by_order = {order(web.arrangements[root]): web.arrangements[root]}
+        for value, wanted in web.arrangements.items():
+            if value is root or value not in web.needed or not value.node.alive:
+                continue
+            source = wanted if wanted in made else by_order.get(order(wanted), web.arrangements[root])
+            edit = Edit(self._graph, value.node, _RULE)
+            try:
+                direct = source != wanted and value.node.operands[0] is made[source]
+                if not direct or (isinstance(value.op, Transpose) and order(source) == order(wanted)):
+                    new = rearrange(edit, made[source], source, wanted)
+                    if not (direct and isinstance(new.op, Transpose)):
+                        edit.replace(value, new)
+                        self._context.trace.commit(edit)
+                        value, changed = new, True
+            except Decline as reason:
+                self._context.trace.declined(_RULE, value.node, reason)
+            made.setdefault(wanted, value)
+            by_order.setdefault(order(wanted), wanted)
+        return Web(root, len(web.arrangements[root]), web.graph) if changed else web
+
+
+def _is_current(web: Web) -> bool:
+    return all(node is None or (node.alive and value.node.alive) for node, value in web.members())
+
+
+def _both_ways(region: Region, perm: Perm) -> Iterable[tuple[Value, Arrangement, Perm]]:
+    """A region is the same from whichever of its transposes it is grown."""
+    back = inverse(perm)
+    for root, under_0 in region.reached:
+        yield root, under_0, perm
+        yield root, permute(under_0, perm), back
