@@ -1,0 +1,96 @@
+"""Computing in a 16-bit float type."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gir import dtypes
+from gir.dtypes import DType
+from gir.edit import Edit
+from gir.errors import GirError, require
+from gir.node import Node, Value
+from gir.ops import elementwise as ops
+from gir.ops.base import Op
+from gir.ops.convolution import BiasAdd, Conv, ConvTranspose
+from gir.ops.elementwise import Cast
+from gir.ops.indexing import AlongAxis, Gather, Slice
+from gir.ops.linalg import Einsum, Product
+from gir.ops.padding import BatchBlocks, Pad
+from gir.ops.pooling import MaxPool
+from gir.ops.quantization import Dequantize, FakeQuantize, RangeDequantize
+from gir.ops.reduction import ArgExtreme, Extreme
+from gir.ops.shapes import Expand, Rank, Reshaping, Shape, Size, Tile, Transpose
+from gir.ops.subscripts import Subscript, Window
+from gir.passes.prune import remove_unneeded
+from gir.passes.registry import Context, graph_pass
+from gir.passes.rules.casts import casts
+from gir.passes.rules.duplicates import merge_duplicates
+from gir.passes.rules.operands import any_of
+from gir.rewriting import Rule
+
+# Where the time and the weights are. These are worth casts.
+_LEADERS = (Conv, ConvTranspose, Product, Einsum)
+# Safe in 16 bits, but lowered only where their operands already are. All other operators stay in float32.
+_FOLLOWERS = (
+    *(ops.Add, ops.AddN, ops.Sub, ops.Mul, ops.Div, ops.Neg, ops.Abs, ops.Maximum, ops.Minimum, ops.Where, BiasAdd),
+    *(ops.Relu, ops.Clip, ops.LeakyRelu, ops.PRelu, ops.Elu, ops.Selu, ops.Sigmoid, ops.Tanh, ops.Erf, ops.Erfc),
+    *(ops.Gelu, ops.Swish, ops.HardSwish, ops.HardSigmoid, MaxPool, Extreme, ArgExtreme, Shape, Size, Rank),
+    *(Reshaping, Transpose, Expand, Tile, AlongAxis, Slice, Subscript, Window, Pad, BatchBlocks),
+)
+_SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126}
+_SMALLEST_TABLE = 1024  # A Gather from a constant with this many elements is an embedding, and leads.
+
+
+@graph_pass()
+def lower_precision(context: Context) -> None:
+    """With `--dtype`, compute convolutions, matrix products and what safely follows them in float16 or bfloat16.
+
+    Inputs and outputs stay float32. So do softmax, normalizations, sums, exponentials and powers, an operator with a
+    constant outside the narrow type's range, and one that the target cannot run in that type.
+    """
+    name = context.options.dtype
+    if name is None:
+        return
+    if name not in _SMALLEST_NORMAL:
+        raise GirError(f"cannot compute in {name!r}; use {' or '.join(_SMALLEST_NORMAL)}")
+    context.rewrite(casts, merge_duplicates, Rule(any_of(_LEADERS + _FOLLOWERS, ...), lower_operator))
+    remove_unneeded(context.model)
+    if not any(value.dtype.name == name for node in context.model.nodes() for value in node.outputs):
+        context.note(f"nothing is computed in {name}: no convolution or matrix product here can run in it")
+
+
+def lower_operator(b: Edit, node: Node, op: Op) -> list[Value] | None:
+    narrow = dtypes.named(b.options.dtype or "")
+    floats = [x for x in node.operands if x is not None and x.dtype is dtypes.float32]
+    if not floats or not node.pure:
+        return None
+    computed = [x for x in floats if x.tensor is None]
+    is_lookup = isinstance(op, Gather) and not computed and floats[0].array().size >= _SMALLEST_TABLE
+    if not (isinstance(op, _LEADERS) or is_lookup):
+        if not computed or any(_before_widening(x, narrow) is None for x in computed):
+            return None
+        require(not isinstance(op, ops.Mul) or node.operands[0] is not node.operands[1], "a square may overflow")
+        require(not isinstance(op, ops.Div) or node.operands[1] not in computed, "a quotient may overflow")
+    lowered = {x: _narrowed(b, x, narrow) for x in floats}
+    results = b.results(op, *(lowered.get(x, x) for x in node.operands))
+    return [ops.as_dtype(b, new, old.dtype) for old, new in zip(node.outputs, results, strict=False)]
+
+
+def _before_widening(x: Value, narrow: DType) -> Value | None:
+    source = x.node.operands[0] if isinstance(x.op, Cast) and x.node.pure else None
+    return source if source is not None and source.dtype is narrow else None
+
+
+def _narrowed(b: Edit, x: Value, narrow: DType) -> Value:
+    require(not isinstance(x.op, Dequantize | FakeQuantize | RangeDequantize), "it is part of a quantized computation")
+    if x.tensor is not None:
+        peak = _largest_finite_magnitude(x)
+        require(peak <= ops.finite_range(narrow)[1], "a constant would overflow")
+        require(peak == 0 or peak >= _SMALLEST_NORMAL[narrow.name], "a constant would underflow")
+    return _before_widening(x, narrow) or b(Cast(narrow), x)
+
+
+def _largest_finite_magnitude(x: Value) -> float:
+    array = x.array()
+    peak = max(array.max(initial=0), -array.min(initial=0))
+    return float(peak if np.isfinite(peak) else np.abs(array[np.isfinite(array)]).max(initial=0))
