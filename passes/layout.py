@@ -168,20 +168,16 @@ class _Solver:
     def _flip(self, node: Node, perm: Perm) -> Iterable[Node]:
         """Returns the nodes around which transposes may now cancel."""
         edit = Edit(self._graph, node, _RULE)
-        name, followers = node.name, list(node.followers or ())
-        colocation = [pin.node for pin in node.colocation if pin.node is not None and pin.node is not node]
         try:
             flip = self._planner.plan(node, perm) if node.alive else None  # Its operands have changed.
             if flip is None:
                 raise Decline("it cannot work on transposed data")
-            layout_flips.prepare(edit, flip)
-            self._context.trace.commit(edit)
+            layout_flips.apply(flip, edit, self._context.trace)
         except Decline as reason:
             edit.discard()
             self._planner.stuck.add(node)
             self._context.trace.declined(_RULE, node, reason)
             return ()
-        layout_flips.inherit(edit, name, followers, colocation)
         return [*edit.added, *edit.relieved]
 
     def _tidy(self, web: Web) -> Web:

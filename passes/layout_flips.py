@@ -13,7 +13,9 @@ from gir.ops.base import Effect, Op, Perm, Role
 from gir.ops.indexing import Gather
 from gir.ops.shapes import Transpose, Unsqueeze, inverse
 from gir.ops.spatial import Spatial
+from gir.ordering import wait_for
 from gir.passes.layout_webs import arrangement_of, locate, order, perm_between, permute, rearrange
+from gir.trace import Trace
 from gir.types import Kind, pad_rank
 
 
@@ -125,7 +127,7 @@ def _broadcast_operand(b: Builder, value: Value, perm: Perm) -> Value:
     return rearrange(b, aligned, before, permute(before, perm))
 
 
-def prepare(edit: Edit, flip: Flip) -> None:
+def apply(flip: Flip, edit: Edit, trace: Trace) -> None:
     """Replace the node by its flipped form between transposes, looking through those that are there already."""
     node, perm, back = flip.node, flip.perm, inverse(flip.perm)
 
@@ -135,29 +137,39 @@ def prepare(edit: Edit, flip: Flip) -> None:
         return root if wanted == own else edit(Transpose(perm_between(own, wanted)), root)
 
     results = _build(edit, flip, transposed)
+    flipped = results[0].node
     for (old, role), new in zip(flip.results, results, strict=False):
-        if role is Role.DATA:
-            new = edit(Transpose(back), new)
-        elif role is Role.PER_AXIS:
-            new = edit(Gather(0), new, list(back))
         if old.used or not edit.replacements:
+            if role is not Role.FIXED:
+                new = edit(Transpose(back), new) if role is Role.DATA else edit(Gather(0), new, list(back))
             edit.replace(old, new)
+    name, followers = node.name, list(node.followers or ())
+    peers = [pin.node for pin in node.colocation if pin.node is not None and pin.node is not node]
+    trace.commit(edit)
+    if flipped in edit.added:
+        _move_ordering(edit, flipped, followers)
+        _move_identity(edit, flipped, name, peers)
 
 
-def inherit(edit: Edit, name: str, followers: list[Node], colocation: list[Node]) -> None:
-    """After the commit: move what the old node had from the transpose that replaced it to the flipped node."""
+def _move_ordering(edit: Edit, flipped: Node, followers: list[Node]) -> None:
+    """Control edges belong on the flipped node: on the transposes around it, they would keep those from cancelling."""
     graph = edit.graph
-    heir = next(iter(edit.replacements.values())).node
-    flipped = heir.operands[0].node if isinstance(heir.op, Transpose) else heir
-    if flipped not in edit.added:
-        return
-    if colocation:
-        graph.set_attrs(flipped, {"_class": tuple(f"loc:@{peer.name}" for peer in colocation)})
-        flipped.colocation = tuple(graph.pin(peer, "colocation", keeps=False) for peer in colocation)
+    for node in edit.added:
+        if node.controls and node.inputs and node is not flipped:
+            graph.set_controls(flipped, wait_for(flipped, node.controls))
+            graph.set_controls(node, ())
     for follower in followers:
-        controls = [flipped if control in edit.added else control for control in follower.controls]
-        graph.set_controls(follower, controls)
-    if heir is not flipped and name and heir.name == name and (graph.dialect.names_values or not heir.pinned):
+        graph.set_controls(follower, [flipped if control in edit.added else control for control in follower.controls])
+
+
+def _move_identity(edit: Edit, flipped: Node, name: str, peers: list[Node]) -> None:
+    """Give the flipped node the old one's colocation and, unless callers know a tensor by it, its name."""
+    graph = edit.graph
+    if peers:
+        graph.set_attrs(flipped, {"_class": tuple(f"loc:@{peer.name}" for peer in peers)})
+        flipped.colocation = tuple(graph.pin(peer, "colocation", keeps=False) for peer in peers)
+    heir = next(iter(edit.replacements.values())).node
+    if name and heir is not flipped and heir.name == name and (graph.dialect.names_values or not heir.pinned):
         for pin in heir.pins:
             if pin.target is heir:
                 graph.move_pin(pin, flipped)

@@ -13,6 +13,7 @@ from gir.analysis.folding import GROWTH_ALLOWANCE
 from gir.errors import Decline
 from gir.node import Node, Value
 from gir.ops.base import Op, Perm, Role
+from gir.ops.quantization import Dequantize, Quantize
 from gir.ops.shapes import inverse
 from gir.ops.sources import Input
 from gir.passes.layout_flips import Flip, Planner, broadcast_steps, channels_last
@@ -192,6 +193,6 @@ def _side_costs(flip: Flip) -> Iterator[Cost]:
 def _serves_quantization(web: Web) -> bool:
     """Whether the tensor lies within a quantize-dequantize pattern, and not at the graph's edge."""
     producer = web.root.op
-    if producer.name in ("Quantize", "Dequantize"):
+    if isinstance(producer, Quantize | Dequantize):
         return bool(web.readers)
-    return not isinstance(producer, Input) and any(node.op.name == "Quantize" for node, _ in web.readers)
+    return not isinstance(producer, Input) and any(isinstance(node.op, Quantize) for node, _ in web.readers)
