@@ -180,18 +180,8 @@ def test_tf_forms(expression, feeds):
 
 
 def test_gradients():
-    names = [
-        "nn.relu",
-        "nn.relu6",
-        "nn.leaky_relu",
-        "nn.elu",
-        "nn.selu",
-        "sigmoid",
-        "tanh",
-        "sqrt",
-        "rsqrt",
-        "reciprocal",
-    ]
+    names = ["sigmoid", "tanh", "sqrt", "rsqrt", "reciprocal"]
+    names += ["nn.relu", "nn.relu6", "nn.leaky_relu", "nn.elu", "nn.selu"]
     gradients = ", ".join(f"tf.gradients(tf.{name}(x), x, x + 2)" for name in names)
     check(*tf_case(f"{gradients}, raw.SoftplusGrad(gradients=x + 2, features=x)", x=4 * CUBE))
 
@@ -221,6 +211,22 @@ def test_dynamic_quantization(x):
     check(*onnx_case("y, y1, y2 = DynamicQuantizeLinear(x)", x=x))
 
 
+@pytest.mark.parametrize(
+    ("body", "data", "weights"),
+    [
+        ("y = MatMulInteger(x, c, c_xz, c_wz)", (2, 3, 4), (4, 2)),
+        ("y = QLinearMatMul(x, c_s, c_xz, c, c_ws, c_wz, c_s, c_xz)", (3, 4), (4, 2)),
+        ("y = ConvInteger<pads=[1, 0, 1, 0]>(x, c, c_xz)", (1, 3, 4, 4), (2, 3, 3, 3)),
+        ("y = QLinearConv<pads=[1, 1, 1, 1]>(x, c_s, c_xz, c, c_ws, c_z, c_s, c_xz, c_b)", (1, 3, 4, 4), (2, 3, 3, 3)),
+    ],
+)
+def test_integer_products(body, data, weights):
+    x, w = (np.uint8(np.abs(40 * random(*shape))) for shape in (data, weights))
+    scales = {"c_s": np.float32(0.11), "c_ws": np.float32([0.0031, 0.0073])}
+    zeros = {"c_xz": np.uint8(30), "c_wz": np.uint8([9, 40]), "c_z": np.uint8(20), "c_b": np.int32([500, -70])}
+    check(*onnx_case(body, x=x, c=w, **scales, **zeros))
+
+
 def test_packed_weights_convert():
     weights = np.arange(-8, 8).astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
     check(*onnx_case("w = DequantizeLinear(c, c1) y = Mul(x, w)", x=random(16), c=weights, c1=np.float32(0.5)))
@@ -245,6 +251,26 @@ def test_tf_dequantize(mode, dtype, values):
             f"x * tf.dequantize(tf.constant(np.{dtype[1:]}({values}), tf.{dtype}), -1.3, 2.9, '{mode}')", x=random(4)
         )
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = DFT(x) y1 = DFT<inverse=1, axis=2>(x, c) y2 = DFT(x, c)", (2, 8, 5, 2)),
+        ("y = DFT(x) y1 = DFT<onesided=1>(x, c) y2 = DFT<onesided=1, axis=2>(x, c)", (2, 8, 5, 1)),
+        ("y = DFT<onesided=1, inverse=1>(x) y1 = DFT<onesided=1, inverse=1>(x, c)", (2, 5, 2)),
+        ("y = STFT(x, c_step, c_window) y1 = STFT<onesided=0>(x, c_step, , c)", (2, 20, 1)),
+    ],
+)
+def test_fourier_transforms(body, shape):
+    model, feeds = onnx_case(body, 18, x=random(*shape), c=6, c_step=3, c_window=random(6))
+    model.graph.input[0].type.tensor_type.shape.dim[-1].dim_value = shape[-1]
+    check(model, feeds)
+
+
+@pytest.mark.parametrize("part", ["tf.abs", "tf.real", "tf.imag", "tf.angle"])
+def test_spectrograms(part):
+    check(*tf_case(f"{part}(tf.signal.rfft(x, [8])), {part}(tf.signal.rfft(x, [11]))", x=random(2, 3, 10)))
 
 
 def test_random_draws_convert_with_their_distribution():

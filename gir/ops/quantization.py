@@ -11,6 +11,7 @@ from gir.dtypes import DType
 from gir.errors import known, require
 from gir.ops import vectors
 from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.convolution import Conv
 from gir.ops.elementwise import (
     ON_ARRAYS,
     Add,
@@ -33,6 +34,7 @@ from gir.ops.elementwise import (
 from gir.ops.indexing import Gather
 from gir.ops.reduction import ReduceMax, ReduceMin
 from gir.ops.shapes import Range, Reshape, Unsqueeze
+from gir.sizes import Dim
 from gir.tensor import Array, Tensor
 from gir.types import Type, normalize_axis
 
@@ -79,8 +81,8 @@ class Linear(Op):
                 return b(Reshape, parameter, []) if parameter.rank else parameter
             axis = normalize_axis(self.axis, x.rank)
             if self.block:
-                length = b(Reshape, vectors.sizes_of(b, x, [axis]), [])
-                return b(Gather(axis), b(_SINGLE, parameter), b(Div, b(Range, 0, length, 1), self.block))
+                blocks = b(Div, b(Range, 0, vectors.size_of(b, x, axis), 1), self.block)
+                return b(Gather(axis), b(_SINGLE, parameter), blocks)
             return b(Unsqueeze(tuple(range(1, x.rank - axis))), parameter) if axis < x.rank - 1 else parameter
 
         if zero is not None and zero.tensor is not None and not zero.array().any():
@@ -134,6 +136,67 @@ class DynamicQuantize(Op):
         scale = b(Where, b(Equal, low, high), 1, b(Div, b(Sub, high, low), 255))
         zero = b(Quantize(dtypes.uint8), b(Neg, low), scale)
         return b(Quantize(dtypes.uint8), x, scale, zero), scale, zero
+
+
+class IntegerProduct(Op):
+    """A MatMul or a Conv of small integers less their zero points, summed in int32.
+
+    Operands: the data, the weights, and their optional zero points. The weights may have one for each output channel.
+    """
+
+    product: Op
+
+    def infer(self, x: Value, w: Value, *zeros: Value | None) -> Type:
+        kind = self.product.infer(x, w)
+        assert isinstance(kind, Type)
+        return Type(dtypes.int32, kind.shape)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return self.decompose(ON_ARRAYS, *arrays)
+
+    def flops(self, result: Value, x: Value, w: Value, *others: Value | None) -> Dim:
+        return self.product.flops(result, x, w)
+
+    def per_channel(self, b: Builder, parameter: Any, trailing: int) -> Any:
+        """A parameter with an entry for each output channel, for a tensor with so many axes after the channels."""
+        return b(Reshape, parameter, [-1] + [1] * trailing) if isinstance(self.product, Conv) else parameter
+
+    def decompose(self, b: Builder, x: Any, w: Any, x_zero: Any = None, w_zero: Any = None) -> Value:
+        exact = Cast(dtypes.float64)  # Targets have more kernels for it than for int32, and it holds every sum.
+        trailing = len(known(w.shape, "the rank")) - 1
+        x, w = b(exact, x), b(exact, w)
+        if x_zero is not None:
+            x = b(Sub, x, b(exact, x_zero))
+        if w_zero is not None:
+            w = b(Sub, w, self.per_channel(b, b(exact, w_zero), trailing))
+        return b(Cast(dtypes.int32), b(self.product, x, w))
+
+
+class QuantizedProduct(Op):
+    """An `IntegerProduct`, quantized again.
+
+    Operands: the data and the weights, each with its scale and zero point; the result's; and an optional int32 bias.
+    """
+
+    sums: IntegerProduct
+    dtype: DType
+
+    def infer(self, *operands: Any) -> Type:
+        return Type(self.dtype, self.sums.infer(operands[0], operands[3]).shape)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return self.decompose(ON_ARRAYS, *arrays)
+
+    def flops(self, result: Value, *operands: Any) -> Dim:
+        return self.sums.flops(result, operands[0], operands[3])
+
+    def decompose(self, b: Builder, *operands: Any) -> Value:
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+        sums, trailing = b(self.sums, x, w, x_zero, w_zero), len(known(w.shape, "the rank")) - 2
+        if bias is not None:
+            sums = b(Add, sums, self.sums.per_channel(b, bias, trailing))
+        factor = b(Div, b(Mul, b(_SINGLE, x_scale), b(_SINGLE, w_scale)), b(_SINGLE, scale))
+        return b(Quantize(self.dtype), b(Mul, b(_SINGLE, sums), self.sums.per_channel(b, factor, trailing)), 1, zero)
 
 
 class FakeQuantize(Op):

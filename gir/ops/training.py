@@ -78,7 +78,7 @@ class SparseSoftmaxCrossEntropy(Op):
         return self._results(ON_ARRAYS, logits, chosen)
 
     def decompose(self, b: Builder, logits: Value, labels: Value) -> tuple[Value, Value]:
-        count = as_dtype(b, b(ReduceSum((0,)), vectors.sizes_of(b, logits, [1])), labels.dtype)
+        count = as_dtype(b, vectors.size_of(b, logits, 1), labels.dtype)
         return self._results(b, logits, b(Equal, b(Unsqueeze((1,)), labels), b(Range, 0, count, 1)))
 
     def _results(self, b: Builder, logits: Any, chosen: Any) -> tuple[Value, Value]:

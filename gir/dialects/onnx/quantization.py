@@ -5,11 +5,15 @@ from __future__ import annotations
 from gir import dtypes
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
+from gir.dialects.onnx.convolution import read_convolution
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.elementwise import element_type
+from gir.dialects.onnx.windows import auto_pad_is_reliable
 from gir.errors import require
 from gir.node import Value
-from gir.ops.quantization import Dequantize, DynamicQuantize, Linear, Quantize
+from gir.ops.convolution import Conv
+from gir.ops.linalg import MatMul
+from gir.ops.quantization import Dequantize, DynamicQuantize, IntegerProduct, Linear, Quantize, QuantizedProduct
 
 
 @onnx.views("QuantizeLinear", "DequantizeLinear")
@@ -36,3 +40,15 @@ def _emit_linear(b: Builder, op: Linear, x: Value, scale: Value, zero: Value | N
 
 onnx.views("DynamicQuantizeLinear")(lambda n: (DynamicQuantize(), n[0]))
 onnx.emits(DynamicQuantize)(lambda b, op, x: b.native_node("DynamicQuantizeLinear", [x], {}, outputs=3).outputs)
+
+
+@onnx.views("MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv")
+def _integer_product(n: Reading) -> View:
+    requantizes = n.node.op_type.startswith("QLinear")
+    w, x_zero = n[3 if requantizes else 1], n.get(2)
+    require(n[0].dtype.is_integer and w.dtype.is_integer, "its operands are not integers")
+    require(x_zero is None or x_zero.shape in ((), (1,)), "its data has several zero points")
+    product = Conv(**read_convolution(n, w)) if "Conv" in n.node.op_type else MatMul()
+    if isinstance(product, Conv) and isinstance(product.padding, str):
+        require(auto_pad_is_reliable(product, product.kernel_of(w)), "the runtimes disagree on its padding")
+    return QuantizedProduct(IntegerProduct(product), n[7].dtype) if requantizes else IntegerProduct(product), *n.inputs

@@ -79,12 +79,6 @@ onnx.maps(ops.CumProd, "CumProd", exclusive="exclusive", reverse="reverse")
 onnx.views("LogCumSumExp")(lambda n: (ops.CumLogSumExp(), n[0], n.literal(n["axis"], dtypes.int64)))
 
 
-@onnx.emits(ops.CumLogSumExp)
-def _emit_log_cum_sum_exp(b: Builder, op: ops.CumLogSumExp, x: Value, axis: Value) -> Value:
-    require(not (op.exclusive or op.reverse), "LogCumSumExp only runs forward, and inclusively")
-    return b.native("LogCumSumExp", x, axis=axis.item())
-
-
 @onnx.views("TopK")
 def _top_k(n: Reading) -> View:
     op = ops.TopK(n["axis"], bool(n.get("largest", 1)), bool(n.get("sorted", 1)))

@@ -23,7 +23,7 @@ _REDUCTIONS = {
     "All": ops.ReduceAll,
     "EuclideanNorm": ops.ReduceL2,
 }
-_CUMULATIVE = {"Cumsum": ops.CumSum, "Cumprod": ops.CumProd, "CumulativeLogsumexp": ops.CumLogSumExp}
+_CUMULATIVE = {"Cumsum": ops.CumSum, "Cumprod": ops.CumProd}
 _OP_TYPES: dict[type, str] = {op: op_type for op_type, op in (*_REDUCTIONS.items(), *_CUMULATIVE.items())}
 
 

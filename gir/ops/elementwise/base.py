@@ -66,7 +66,7 @@ class Formula(Elementwise):
 
 def _compute(op: Op | type[Op], *operands: Any) -> Array:
     dtype = next((x.dtype for x in operands if isinstance(x, np.ndarray) and x.dtype != bool), None)
-    arrays = [np.asarray(x, dtype) if type(x) in (int, float) else x for x in operands]
+    arrays = [x if x is None else np.asarray(x, dtype if type(x) in (int, float) else None) for x in operands]
     return np.asarray((op() if isinstance(op, type) else op).evaluate(*arrays))
 
 
