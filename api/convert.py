@@ -135,6 +135,7 @@ def _translate(model: Model, interface: Interface, dialect: str, opset: int, tra
     from gir.api.schema_bodies import call_schema_bodies
 
     for remaining in reversed(range(_MAX_EXPANSIONS)):
+        trace.begin("translate", model)
         result = Model(dialect, opset)
         try:
             Translator(result).translate(model.graph, *interface)

@@ -49,7 +49,15 @@ class _Values(NamedTuple):
 # The most telling first; later ones suit models that refuse those.
 _SIZES = (
     *(_Sizes(2, 5, 2, 1), _Sizes(1, 8), _Sizes(3, 12, 4), _Sizes(2, 32), _Sizes(1, 64, 32), _Sizes(1, 224)),
-    *(_Sizes(1, 256), _Sizes(2, 64, last=3), _Sizes(3, 3), _Sizes(2, 2), _Sizes(1, 1), _Sizes(1, 512), _Sizes(1, 16000)),
+    *(
+        _Sizes(1, 256),
+        _Sizes(2, 64, last=3),
+        _Sizes(3, 3),
+        _Sizes(2, 2),
+        _Sizes(1, 1),
+        _Sizes(1, 512),
+        _Sizes(1, 16000),
+    ),
 )
 _VALUES = (_Values(False, 0, 6), _Values(True, 0, 2), _Values(True, 1, 2))
 _RANKS = (2, 4, 1, 3, 0)  # Guesses for an input that does not even declare its rank.
@@ -112,7 +120,9 @@ def _overrides(rng: np.random.Generator, inputs: Sequence[Pair]) -> Sample:
 def _shape(pair: Pair, given: Sequence[int | str] | None) -> Shape | None:
     """The most that the user and the two models say of an input's shape."""
     fixed = given and tuple(s if isinstance(s, int) and s >= 0 else unknown_shape(1)[0] for s in given)
-    known = [shape for shape in (fixed, pair.first.shape, pair.second and pair.second.shape) if isinstance(shape, tuple)]
+    known = [
+        shape for shape in (fixed, pair.first.shape, pair.second and pair.second.shape) if isinstance(shape, tuple)
+    ]
     if not known:
         return None
     by_axis = zip(*(shape for shape in known if len(shape) == len(known[0])), strict=True)

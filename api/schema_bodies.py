@@ -19,7 +19,8 @@ def call_schema_bodies(model: Model, nodes: Iterable[Node]) -> bool:
     """Make each node that has such a body call it as a local function. Returns whether any did."""
     found = False
     for node in nodes:
-        schema = dialect.schema_of(node) if model.dialect is dialect else None
+        # No body can promise the runtime's own random numbers.
+        schema = dialect.schema_of(node) if model.dialect is dialect and node.pure else None
         if schema is not None and schema.has_body and (body := _body(node)) is not None and body.node:
             body.domain, body.name = _DOMAIN, f"{node.op_type}_{len(model.functions)}"
             read_function(model, body.SerializeToString())

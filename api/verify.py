@@ -172,7 +172,9 @@ class Reference:
         pairs = _common_tensors(self.model, other, call)
         try:
             expected, got = (
-                _replay(runtime_for(model, self._interpret), model, _side(call.inputs, side), _side(pairs, side), trials)
+                _replay(
+                    runtime_for(model, self._interpret), model, _side(call.inputs, side), _side(pairs, side), trials
+                )
                 for side, model in enumerate((self.model, other))
             )
         except RunError:

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gir.cli import arguments
+from gir.cli import arguments, verify
 
 if TYPE_CHECKING:
     from gir.api.optimize import Report
@@ -19,6 +19,17 @@ _DEVICE_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_output(parser)
+    add_options(parser)
+    add = parser.add_argument
+    add("--report", metavar="FILE.html", help="write a page that shows what changed")
+    add("-q", "--quiet", action="store_true", help="print nothing but notes and errors")
+    add("-v", "--verbose", action="store_true", help="list every operator, pass and rule")
+    arguments.add_json(parser)
+    verify.add_verify(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """The flags that steer the optimizer."""
     arguments.add_interface(parser)
     add = parser.add_argument
     add("--checkpoint", help="where the variables' values are: a prefix, one of its files, or its folder")
@@ -33,9 +44,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--layout", choices=layouts, type=str.lower, help="force this data layout")
     add("--inputs-as", choices=layouts, type=str.lower, help="take image inputs in this layout")
     add("--outputs-as", choices=layouts, type=str.lower, help="give image outputs in this layout")
-    add("-q", "--quiet", action="store_true", help="print nothing but notes and errors")
-    add("-v", "--verbose", action="store_true", help="list every operator, pass and rule")
-    arguments.add_json(parser)
+
+
+def options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those flags as keywords of `optimize`."""
+    return {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
 
 
 def run(args: argparse.Namespace, job: Callable[..., tuple[Model, Report]], **more: Any) -> None:
@@ -46,12 +59,19 @@ def run(args: argparse.Namespace, job: Callable[..., tuple[Model, Report]], **mo
 
     output = as_path(args.output)
     target = formats.for_output(output, args.format)
-    options = {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
     with collector_paused(), terminal.progress(args) as stage:
         model = arguments.load_model(args)
         source = model.path.parent if model.path and model.format == "saved_model" else as_path(args.model)
         size = terminal.size_on_disk(source)
-        result, report = job(model, target.name, after_each=lambda step, context: stage(step.name), **options, **more)
+        before = model.copy() if args.report else model
+        keywords = {**options(args), **more, "after_each": lambda step, context: stage(step.name)}
+        result, report = verify.run_job(
+            args, model, lambda given, trace: job(given, target.name, trace=trace, **keywords)
+        )
         stage("writing")
         save(result, output, args.format, args.add_shapes)
+        if args.report:
+            from gir.api.report_page import write_report
+
+            write_report(args.report, report, before, result, args.device)
     terminal.show_report(args, report, size, terminal.size_on_disk(output))

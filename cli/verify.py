@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> int:
 def add_verify(parser: argparse.ArgumentParser) -> None:
     """For a command that writes a model; see `run_job`."""
     group = parser.add_argument_group("verification")
-    group.add_argument("--verify", action="store_true", help="check the answers; if they differ, name the rule at fault")
+    group.add_argument(
+        "--verify", action="store_true", help="check the answers; if they differ, name the rule at fault"
+    )
     _add_sampling(group)
 
 

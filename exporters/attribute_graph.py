@@ -9,7 +9,7 @@ import networkx
 
 from gir.graph import Graph
 from gir.node import Node
-from gir.text import _attribute_text, printable
+from gir.text import attribute_text, printable
 
 
 def attribute_graph(graph: Graph) -> networkx.DiGraph:
@@ -44,5 +44,5 @@ def _node_attributes(node: Node) -> dict[str, Any]:
     texts = {"name": node.title, "op_type": node.op_type, "op": node.op.name, "device": node.device}
     texts["types"] = " ".join(str(value.type) for value in node.outputs)
     for name, value in node.graph.dialect.notable_attrs(node).items():
-        texts[f"attr_{name}"] = _attribute_text(value)
+        texts[f"attr_{name}"] = attribute_text(value)
     return {printable(key): printable(text) for key, text in texts.items()}

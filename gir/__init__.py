@@ -6,6 +6,11 @@ TYPE_CHECKING = False  # Importing `typing` for this would slow down `gir --help
 
 _HOMES = {
     "gir.api.convert": "convert",
+    "gir.api.draw": "draw",
+    "gir.api.explain": "explain",
+    "gir.api.report_page": "write_report",
+    "gir.api.verify": "verify",
+    "gir.exporters.attribute_graph": "attribute_graph",
     "gir.api.io": "load save to_bytes to_message",
     "gir.api.optimize": "optimize Report",
     "gir.api.plugins": "load_plugins",

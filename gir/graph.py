@@ -32,7 +32,7 @@ class Graph:
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MAX_NESTING:
             raise GirError(f"graphs are nested more than {MAX_NESTING} deep")
-        self.owner: Node | None = None  # The node that holds it as an attribute.
+        self.owner: Node | None = None  # The node that holds it as an attribute, or a private function's one user.
         self.nodes: dict[Node, None] = {}  # An ordered set.
         self.inputs: list[Value] = []
         self.outputs: list[Pin] = []

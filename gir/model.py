@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -95,6 +96,11 @@ class Model:
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, (self.graph, *self.functions.values())))
+
+    def _repr_svg_(self) -> str | None:
+        """How Jupyter shows it. Drawing is a job of the layer above, so it is looked up only now."""
+        svg: str | None = importlib.import_module("gir.api.draw").svg_if_possible(self)
+        return svg
 
     def __repr__(self) -> str:
         return f"<Model {self.format} with {len(self.graph)} nodes and {len(self.functions)} functions>"

@@ -68,6 +68,10 @@ class Pattern:
     def _match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings] | Sequence[Bindings]:
         return (bound,)
 
+    def match_root(self, node: Node) -> Iterator[Bindings]:
+        """Like `match`, at the top of a rule."""
+        return self.match(node.output, {}) if node.outputs else iter(())
+
     def admits(self, kind: Kind) -> bool:
         """Whether this could match a value from such an operator."""
         return True
@@ -112,6 +116,11 @@ class Either(Pattern):
         for option in self.options:
             yield from option.match(value, bound)
 
+    def match_root(self, node: Node) -> Iterator[Bindings]:
+        if self.name is not None or self.guards:
+            return super().match_root(node)
+        return (bound for option in self.options for bound in option.match_root(node))
+
     def admits(self, kind: Kind) -> bool:
         return any(option.admits(kind) for option in self.options)
 
@@ -137,6 +146,12 @@ class OpPattern(Pattern):
         if value is None or value.index != self.index or not isinstance(value.op, self.op) or not value.node.pure:
             return ()
         return self.match_node(value.node, bound)
+
+    def match_root(self, node: Node) -> Iterator[Bindings]:
+        if self.name is not None or self.guards:
+            return super().match_root(node)
+        fits = isinstance(node.op, self.op) and (node.pure or self.op.effect or not self.operands)
+        return self.match_node(node, {}) if fits else iter(())
 
     def match_node(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
         op = node.op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gir.edit import Edit
@@ -40,17 +40,7 @@ class Rule:
         if isinstance(self.pattern, Search):
             found = self.pattern.find(node, memory)
             return () if found is None else (found,)
-        return self._pattern_matches(node)
-
-    def _pattern_matches(self, node: Node) -> Iterator[Bindings]:
-        if self.pattern.name is not None or self.pattern.guards:
-            yield from self.pattern.match(node.output, {})
-            return
-        for root in self.roots:
-            if root.name is not None or root.guards:
-                yield from root.match(node.output, {})
-            elif isinstance(node.op, root.op) and (node.pure or root.op.effect or not root.operands):
-                yield from root.match_node(node, {})
+        return self.pattern.match_root(node)
 
     def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
         """Rewrite at this root by the first match that works, and return the committed edit."""
@@ -115,7 +105,7 @@ class Rewriter:
                     if fuel == 0:
                         culprits = " and ".join(name for name, _ in fired.most_common(2))
                         raise RewriteError(f"the rules do not settle near {node!r}: {culprits} keep firing")
-                elif node.subgraphs and self._rewrite_nested(node, worklist):
+                elif (node.subgraphs or node._op.bodies) and self._rewrite_nested(node, worklist):
                     fired["nested rules"] += 1
                 if retyped:
                     worklist.wake(retyped)
@@ -125,7 +115,8 @@ class Rewriter:
         return bool(fired)
 
     def _rewrite_nested(self, node: Node, worklist: _Worklist) -> bool:
-        changed = [self.rewrite(subgraph) for subgraph in node.subgraphs]
+        private = node.subgraphs or [body for body in node.op.bodies if body.owner is node]
+        changed = [self.rewrite(body) for body in private]
         if any(changed):
             node.inferred = False
             worklist.wake([node])

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from gir.errors import Decline
@@ -183,6 +184,11 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) and isinstance(b, int):
         raise Decline(f"sizes {a} and {b} do not broadcast")
+    for whole, cut in ((a, b), (b, a)):
+        # A table cut to a length, min(n, 512), meets n only if nothing was cut off.
+        parts = _arguments("min", cut)
+        if whole in parts and all(part == whole or at_most(2, part) for part in parts):
+            return whole
     return a if isinstance(a, int) else b if isinstance(b, int) else _combine("broadcast", a, b)
 
 
@@ -314,12 +320,13 @@ def _bounds(terms: Terms) -> tuple[int, int]:
     for monomial, coefficient in terms:
         least = most = coefficient
         for atom in monomial:
-            corners = [x * y for x in (least, most) for y in _atom_bounds(atom)]
+            corners = [x * y for y in _atom_bounds(atom) for x in (least, most)]
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
     return low, high
 
 
+@lru_cache(maxsize=4096)
 def _atom_bounds(atom: Atom) -> tuple[int, int]:
     kind = atom[0]
     if kind in _SYMBOL_BOUNDS:

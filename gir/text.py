@@ -25,7 +25,7 @@ def node_text(node: Node) -> str:
     arguments = [_name(value) for value in node.inputs] + [f"^{control.name}" for control in node.controls]
     op_type = f"{node.domain}.{node.op_type}" if node.domain not in ("", STRUCTURAL) else node.op_type
     shown = node.graph.dialect.notable_attrs(node)
-    attrs = ", ".join(f"{name}={_attribute_text(shown[name])}" for name in sorted(shown))
+    attrs = ", ".join(f"{name}={attribute_text(shown[name])}" for name in sorted(shown))
     line = f"{results} = {op_type}({', '.join(arguments)})" + (attrs and f" {{{attrs}}}")
     return printable(line + (node.device and f" @{node.device}"))
 
@@ -46,10 +46,10 @@ def _name(value: Value | None) -> str:
     return "_" if value is None else value.name
 
 
-def _attribute_text(value: Any) -> str:
+def attribute_text(value: Any) -> str:
     if isinstance(value, Graph | FunctionRef):
         return f"@{value.name}"
     if type(value) is tuple:
-        return f"[{', '.join(map(_attribute_text, value[:16]))}{', ...' if len(value) > 16 else ''}]"
+        return f"[{', '.join(map(attribute_text, value[:16]))}{', ...' if len(value) > 16 else ''}]"
     text = f"{value:g}" if isinstance(value, float) else repr(value)
     return text if len(text) <= 100 else text[:97] + "..."

@@ -1,4 +1,4 @@
-"""The record of a run: which rules fired and, if asked, on what and why others did not."""
+"""The record of a run: which rules fired and, if asked, on what. Subclass it to watch or stop a run."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gir.edit import Edit
 from gir.errors import Decline, require
+from gir.model import Model
 from gir.node import Node
 
 
@@ -18,24 +19,20 @@ class Rewrite(NamedTuple):
     added: tuple[str, ...]
 
 
-class LimitReached(Exception):
-    """The run has made as many rewrites as it was allowed; the model is whole."""
-
-
 class Trace:
-    def __init__(self, detailed: bool = False, limit: int | None = None) -> None:
-        """`detailed` keeps `rewrites` and `reasons`. With a `limit`, the next rewrite raises `LimitReached`."""
+    def __init__(self, detailed: bool = False) -> None:
         self.fired: Counter[str] = Counter()
-        self.rewrites: list[Rewrite] = []
-        self.reasons: dict[str, dict[str, str]] = {}  # By node, then by rule.
+        self.rewrites: list[Rewrite] = []  # Kept only if `detailed`.
         self.detailed = detailed
-        self.limit = limit
+
+    def begin(self, name: str, model: Model) -> None:
+        """A pass is about to run."""
+
+    def declined(self, rule: str, node: Node, reason: Decline) -> None:
+        """A rule matched, and then left the node alone."""
 
     def commit(self, edit: Edit) -> None:
         require(edit.replacements or edit.pending or edit.steps, "there is nothing to change")
-        if self.limit is not None and self.fired.total() >= self.limit:
-            edit.discard()
-            raise LimitReached
         if not self.detailed:
             edit.commit()
         else:
@@ -46,7 +43,3 @@ class Trace:
             added = tuple(node.title for node in edit.added)
             self.rewrites.append(Rewrite(edit.rule, edit.graph.name, matched, replaced, added))
         self.fired[edit.rule] += 1
-
-    def declined(self, rule: str, node: Node, reason: Decline) -> None:
-        if self.detailed:
-            self.reasons.setdefault(node.title, {})[rule] = str(reason)

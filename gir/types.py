@@ -28,6 +28,7 @@ class Type(NamedTuple):
     shape: Shape | None = None  # None when even the rank is unknown.
     kind: Kind = Kind.TENSOR
     element: Type | None = None  # What a resource, variant, sequence, optional or map holds.
+    length: Dim | None = None  # How many elements a list or a sequence has.
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
@@ -37,7 +38,7 @@ class Type(NamedTuple):
         return shape  # type: ignore[return-value]
 
     def with_shape(self, shape: Shape | None) -> Type:
-        return Type(self.dtype, shape, self.kind, self.element)
+        return Type(self.dtype, shape, self.kind, self.element, self.length)
 
     def contradicts(self, other: Type) -> bool:
         """Whether no value can have both types."""

@@ -48,6 +48,7 @@ def main() -> None:
             call(PYTHON, "scripts/check_imports.py")
         case ["bench", *arguments]:
             install("bench")
+            call(PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "tf2onnx")  # It pins an old protobuf.
             call(PYTHON, "benchmarks/run.py", *arguments)
         case _:
             sys.exit(__doc__)

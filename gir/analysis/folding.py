@@ -88,7 +88,8 @@ def _own(array: Array, kind: Type) -> Tensor:
 
 def may_hold_sizes(kind: Type) -> bool:
     shape = kind.static_shape
-    return kind.dtype.is_integer and shape is not None and math.prod(shape) <= _MAX_SYMBOLIC_ELEMENTS
+    wide = kind.dtype is dtypes.int64 or kind.dtype is dtypes.int32  # Narrower ones wrap, and symbols do not.
+    return wide and shape is not None and math.prod(shape) <= _MAX_SYMBOLIC_ELEMENTS
 
 
 def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]) -> None:

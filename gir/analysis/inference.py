@@ -72,7 +72,8 @@ def refine(known_before: Type, new: Type, mark: int) -> Type:
     element = new.element or known_before.element
     if new.element and known_before.element:
         element = refine(known_before.element, new.element, mark)
-    return Type(known_before.dtype if new.dtype is dtypes.unknown else new.dtype, shape, new.kind, element)
+    dtype = known_before.dtype if new.dtype is dtypes.unknown else new.dtype
+    return Type(dtype, shape, new.kind, element, known_before.length if new.length is None else new.length)
 
 
 def _infer_node(node: Node) -> None:

@@ -26,6 +26,7 @@ View: TypeAlias = tuple[Op, *tuple[Value | None, ...]]
 Viewer = TypeVar("Viewer", bound=Callable[["Reading"], View])
 Emitter = TypeVar("Emitter", bound=Callable[..., Values])
 
+CALL_BY_NAME = "*"  # In place of an operator's type: the view for nodes that may be named after a function.
 _REQUIRED: Any = object()
 
 
@@ -142,6 +143,8 @@ class Dialect(ABC):
 
     def view(self, node: Node) -> View:
         viewer = self.viewers.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+        if viewer is None and node.graph.model.functions:
+            viewer = self.viewers.get(CALL_BY_NAME)
         if viewer is None:
             raise Decline(f"gir has no neutral operator for {node.op_type}")
         reading = Reading(node, self.defaults(node))

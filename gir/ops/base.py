@@ -13,6 +13,7 @@ from gir.types import Type
 
 if TYPE_CHECKING:
     from gir.builder import Builder
+    from gir.graph import Graph
     from gir.node import Value
     from gir.patterns import OpPattern, PatternLike
 
@@ -118,6 +119,11 @@ class Op:
         from gir.patterns import OpPattern
 
         return OpPattern(cls, operands, parameters)
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs that it runs: nested ones, or functions. One whose `owner` is the node is private to it."""
+        return ()
 
     @property
     def name(self) -> str:

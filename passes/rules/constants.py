@@ -7,7 +7,7 @@ from typing import Any
 from gir.analysis import folding
 from gir.edit import Edit
 from gir.node import Node, Value
-from gir.ops.base import Op, Opaque
+from gir.ops.base import Opaque
 from gir.ops.sources import Constant
 from gir.passes.registry import RuleSet
 from gir.patterns import Search
@@ -17,7 +17,7 @@ constant_folding = RuleSet(
 )
 
 
-def _might_fold(node: Node, memory: object) -> dict[str, Any] | None:
+def might_fold(node: Node, memory: object) -> dict[str, Any] | None:
     if not node.outputs or type(node.op) in (Constant, Opaque) or not node.pure:
         return None
     if node.output.tensor is None:
@@ -27,13 +27,18 @@ def _might_fold(node: Node, memory: object) -> dict[str, Any] | None:
     return {}
 
 
-@constant_folding.rule(Search(_might_fold))
-def fold_constant(b: Edit, node: Node, op: Op) -> list[Value | None] | None:
+@constant_folding.rule(Search(might_fold))
+def fold_constant(b: Edit, node: Node) -> list[Value | None] | None:
+    return fold_within(b, node, folding.GROWTH_ALLOWANCE + _bytes_freed(node))
+
+
+def fold_within(b: Edit, node: Node, max_bytes: int) -> list[Value | None] | None:
+    """Constants for the node's results, if they take no more than this."""
     tensors = [value.tensor for value in node.outputs]
     if any(value.used and value.tensor is None for value in node.outputs):
         types = [value.type for value in node.outputs]
-        tensors = list(folding.fold(op, node.operands, types, folding.GROWTH_ALLOWANCE + _bytes_freed(node)))
-    elif sum(tensor.stored_bytes for tensor in tensors if tensor) > folding.GROWTH_ALLOWANCE + _bytes_freed(node):
+        tensors = list(folding.fold(node.op, node.operands, types, max_bytes))
+    elif sum(tensor.stored_bytes for tensor in tensors if tensor) > max_bytes:
         return None
     return [
         b.constant(tensor) if tensor and value.used else None

@@ -65,8 +65,8 @@ class Schema:
         name, kernels = _SCHEMA_NAMES.get(dtype), self.kernels.get(variable)
         if name not in self.types.get(variable, [variable.removeprefix("tensor(").removesuffix(")")]):
             return False
-        # The runtime casts around a float kernel for half precision, and falls back on an operator's body.
-        return not kernels or name in kernels or (dtype.bits == 16 and dtype.is_float and "float" in kernels)
+        # The runtime casts around a float kernel for half precision.
+        return not kernels or name in kernels or (dtype is dtypes.float16 and "float" in kernels)
 
 
 class Onnx(Dialect):

@@ -47,12 +47,6 @@ def _identity(n: Reading) -> View:
     return StopGradient() if n.node.op_type.endswith("Gradient") else _IDENTITY, x
 
 
-@tf.views("AddN")
-def _sum(n: Reading) -> View:
-    require(len(n.inputs) == 1 and n[0].type.kind is Kind.TENSOR, "gir has no neutral operator for it")
-    return _IDENTITY, n[0]
-
-
 _IDENTITY = Identity()
 tf.emits(Identity)(lambda b, op, x: b.native("Identity", x))
 tf.emits(StopGradient)(lambda b, op, x: b.native("StopGradient", x))
