@@ -49,6 +49,9 @@ def check_onnx(text, wanted, opset=18, fast_math=False, **feeds):
         ("Div(1, Sub(x, -0.0))", KEPT),
         ("Exp(Add(x, 0))", "Exp"),
         ("Tanh(Add(Exp(x), 0))", "Exp Tanh"),
+        ("Add(Tanh(Mul(Add(x, 0), 2)), 0)", "Add Mul Tanh"),
+        ("Exp(Div(1, Tanh(Add(x, 0))))", KEPT),
+        ("Exp(Pow(Add(x, 0), -1))", KEPT),
         ("Mul(x, 1.0000001)", KEPT),
         ("Mul(x, 0)", KEPT),
         ("Sub(0, x)", KEPT),
@@ -212,6 +215,20 @@ def test_reductions(text, wanted):
 )
 def test_quantization(text, wanted):
     check_onnx(text, wanted, x=random(50), c=np.float32(0.01), c1=np.int8([3]))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("Mul(Gather(c, i), 3)", "Gather"),
+        ("Cast<to=9>(Gather(c, i))", "Gather"),
+        ("Cast<to=11>(Gather(c, i))", KEPT),
+        ("Div(3, Gather(c, i))", KEPT),
+        ("MatMul(Mul(Gather(c, i), 3), c)", KEPT),
+    ],
+)
+def test_function_of_a_lookup(text, wanted):
+    check_onnx(text, wanted, c=random(4, 4), i=np.int64([3, 0]))
 
 
 def test_dropout_with_a_mask_that_is_read():

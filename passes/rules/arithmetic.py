@@ -11,21 +11,25 @@ from gir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
 from gir.ops.elementwise import Abs, Add, Div, Mul, Neg, Pow, Reciprocal, Sqrt, Square, Sub
+from gir.ops.indexing import Gather, Slice
 from gir.passes.registry import RuleSet
-from gir.passes.rules.operands import any_of, keeps_shape, require_exact, unbroadcast, uniform, uniform_value
+from gir.passes.rules.operands import any_of, keeps_shape, require_exact, scalar, unbroadcast, uniform, uniform_value
+from gir.passes.rules.zeros import may_be_negative_zero, sign_of_zero_shows
 from gir.patterns import Either, Pattern, const
 
 neutral_operands = RuleSet(
     "neutral_operands",
     """Remove operators that leave an operand as it is, such as `x * 1` and `x - 0`, or that ignore it.
 
-    On floats, `x + 0` turns -0 into 0 and `x * 0` keeps NaNs, so in general those need `--fast-math`.""",
+    On floats, `x + 0` turns -0 into 0 and `x * 0` keeps NaNs, so those need `--fast-math`, unless the
+    sign provably cannot reach a result.""",
 )
 arithmetic = RuleSet(
     "arithmetic",
     """Absorb negations, and use one operator for a reciprocal root, a squared difference or a spelled-out division.
 
-    Successive constants are combined on integers, and with `--fast-math` on floats.""",
+    A function of entries picked from a constant moves into it. Successive constants are combined on integers, and
+    with `--fast-math` on floats.""",
 )
 
 _NEUTRAL: dict[type[Op], float] = {
@@ -35,8 +39,6 @@ _NEUTRAL: dict[type[Op], float] = {
     ops.Minimum: math.inf,
 }
 _ABSORBING: dict[type[Op], int] = {Mul: 0, ops.And: 0, ops.Or: 1, ops.BitwiseAnd: 0}
-_NEVER_NEGATIVE_ZERO = (Abs, Square, ops.SquaredDifference, ops.Exp, ops.Sigmoid)
-_BLIND_TO_SIGN_OF_ZERO = (*_NEVER_NEGATIVE_ZERO, ops.Predicate, ops.Cos, ops.Softplus)
 
 
 @neutral_operands.rule(any_of(_NEUTRAL, "x", uniform("c")))
@@ -45,17 +47,9 @@ def drop_neutral_operand(b: Edit, node: Node, op: Op, x: Value, c: Value) -> Val
     if number != _NEUTRAL[type(op)] or (isinstance(op, ops.FloorDiv) and not x.dtype.is_integer):
         return None
     adds_positive_zero = isinstance(op, Add | Sub) and (math.copysign(1, number) > 0) == isinstance(op, Add)
-    if adds_positive_zero and _sign_of_zero_matters(x, node.output):
+    if adds_positive_zero and x.dtype.is_float and may_be_negative_zero(x) and sign_of_zero_shows(node.output):
         require_exact(b, x, "the sign of a zero")
     return unbroadcast(x, c)
-
-
-def _sign_of_zero_matters(x: Value, result: Value) -> bool:
-    if x.node.pure and isinstance(x.op, _NEVER_NEGATIVE_ZERO):
-        return False
-    if x.node.pure and isinstance(x.op, ops.Cast) and not x.node.operands[0].dtype.is_float:
-        return x.dtype.is_complex
-    return result.node.pinned or not all(isinstance(reader.op, _BLIND_TO_SIGN_OF_ZERO) for reader in result.consumers)
 
 
 @neutral_operands.rule(any_of(_ABSORBING, "x", uniform("c")))
@@ -154,3 +148,23 @@ def combine_factors(b: Edit, op: Op, inner: Value, x: Value, c: Value, d: Value)
 def _combined(b: Edit, op: type[Op], c: Value, d: Value) -> Value:
     require(keeps_shape(c, d) or keeps_shape(d, c), "the combined constant would be larger")
     return b(op, c, d)
+
+
+_LOOKUP = any_of((Gather, Slice), const("table"), ...).named("lookup").used_once()
+
+
+@arithmetic.rule(ops.Elementwise.of(_LOOKUP, scalar("c") | None))
+def apply_to_table(b: Edit, op: Op, lookup: Value, table: Value, c: Value | None) -> Value:
+    """A function of entries picked from a constant, such as a scaled embedding, is picked from its own table."""
+    require(table.used_once or _all_cast_alike(table, op), "the table has other uses")
+    require(c is None or c.shape == (), "the constant is not a scalar")
+    mapped = b(op, table, c) if c else b(op, table)
+    require(mapped.tensor is not None and mapped.dtype.bits <= table.dtype.bits, "the table would grow")
+    return b(lookup.op, mapped, *lookup.node.operands[1:])
+
+
+def _all_cast_alike(table: Value, op: Op) -> bool:
+    lookups = table.consumers
+    readers = (reader for lookup in lookups for reader in lookup.output.consumers)
+    alike = all(isinstance(lookup.op, Gather | Slice) and lookup.output.used_once for lookup in lookups)
+    return isinstance(op, ops.Cast) and alike and not table.node.pinned and all(reader.op == op for reader in readers)
