@@ -221,14 +221,14 @@ def test_quantization(text, wanted):
     ("text", "wanted"),
     [
         ("Mul(Gather(c, i), 3)", "Gather"),
-        ("Cast<to=9>(Gather(c, i))", "Gather"),
+        ("Cast<to=9>(Gather<axis=1>(Gather(c, i), i))", "Gather Gather"),
         ("Cast<to=11>(Gather(c, i))", KEPT),
         ("Div(3, Gather(c, i))", KEPT),
         ("MatMul(Mul(Gather(c, i), 3), c)", KEPT),
     ],
 )
 def test_function_of_a_lookup(text, wanted):
-    check_onnx(text, wanted, c=random(4, 4), i=np.int64([3, 0]))
+    check_onnx(text, wanted, c=random(40, 40), i=np.int64([3, 0]))
 
 
 def test_dropout_with_a_mask_that_is_read():

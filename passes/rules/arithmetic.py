@@ -11,9 +11,8 @@ from gir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
 from gir.ops.elementwise import Abs, Add, Div, Mul, Neg, Pow, Reciprocal, Sqrt, Square, Sub
-from gir.ops.indexing import Gather, Slice
 from gir.passes.registry import RuleSet
-from gir.passes.rules.operands import any_of, keeps_shape, require_exact, scalar, unbroadcast, uniform, uniform_value
+from gir.passes.rules.operands import any_of, keeps_shape, require_exact, unbroadcast, uniform, uniform_value
 from gir.passes.rules.zeros import may_be_negative_zero, sign_of_zero_shows
 from gir.patterns import Either, Pattern, const
 
@@ -28,8 +27,7 @@ arithmetic = RuleSet(
     "arithmetic",
     """Absorb negations, and use one operator for a reciprocal root, a squared difference or a spelled-out division.
 
-    A function of entries picked from a constant moves into it. Successive constants are combined on integers, and
-    with `--fast-math` on floats.""",
+    Successive constants are combined on integers, and with `--fast-math` on floats.""",
 )
 
 _NEUTRAL: dict[type[Op], float] = {
@@ -148,23 +146,3 @@ def combine_factors(b: Edit, op: Op, inner: Value, x: Value, c: Value, d: Value)
 def _combined(b: Edit, op: type[Op], c: Value, d: Value) -> Value:
     require(keeps_shape(c, d) or keeps_shape(d, c), "the combined constant would be larger")
     return b(op, c, d)
-
-
-_LOOKUP = any_of((Gather, Slice), const("table"), ...).named("lookup").used_once()
-
-
-@arithmetic.rule(ops.Elementwise.of(_LOOKUP, scalar("c") | None))
-def apply_to_table(b: Edit, op: Op, lookup: Value, table: Value, c: Value | None) -> Value:
-    """A function of entries picked from a constant, such as a scaled embedding, is picked from its own table."""
-    require(table.used_once or _all_cast_alike(table, op), "the table has other uses")
-    require(c is None or c.shape == (), "the constant is not a scalar")
-    mapped = b(op, table, c) if c else b(op, table)
-    require(mapped.tensor is not None and mapped.dtype.bits <= table.dtype.bits, "the table would grow")
-    return b(lookup.op, mapped, *lookup.node.operands[1:])
-
-
-def _all_cast_alike(table: Value, op: Op) -> bool:
-    lookups = table.consumers
-    readers = (reader for lookup in lookups for reader in lookup.output.consumers)
-    alike = all(isinstance(lookup.op, Gather | Slice) and lookup.output.used_once for lookup in lookups)
-    return isinstance(op, ops.Cast) and alike and not table.node.pinned and all(reader.op == op for reader in readers)
