@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import operator
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gir import dtypes, sizes
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ops import elementwise, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.elementwise.base import emit_natively, in_wider_type
 from gir.ops.indexing import Gather, Slice
 from gir.ops.shapes import Range, Transpose, inverse
 from gir.sizes import Dim
@@ -30,7 +35,8 @@ def amounts(pads: Value) -> list[tuple[Dim, Dim]]:
 class Pad(Op):
     """Operands: the data, a row (before, after) for each axis, and optionally a scalar to use in place of zero.
 
-    A negative amount crops, before any padding. The modes are numpy's: constant, reflect, symmetric, edge and wrap.
+    A negative amount crops, and what it crops is not copied.
+    The modes are numpy's: constant, reflect, symmetric, edge and wrap.
     """
 
     mode: str = "constant"
@@ -47,16 +53,14 @@ class Pad(Op):
     def evaluate(self, x: Array, pads: Array, value: Array | None = None) -> Array:
         rows = np.array(vectors.ints(pads), np.int64).reshape(x.ndim, 2)
         crops, rows = np.maximum(-rows, 0), np.maximum(rows, 0)
-        require((crops.sum(axis=1) <= x.shape).all(), "it crops more than there is")
-        x = x[(*(slice(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True)), ...)]
         if self.mode != "constant":
             mode: Any = self.mode
-            return np.pad(x, rows, mode) if rows.any() else x
+            return np.pad(_cropped(x, crops), rows, mode) if rows.any() else _cropped(x, crops)
         require(value is not None or x.dtype != object or not x.size or not isinstance(x.flat[0], bytes), "it is text")
         dtype = x.dtype if value is None else np.result_type(x, value)
         result = np.full(x.shape + rows.sum(axis=1), 0 if value is None else value.reshape(()), dtype)
         result[tuple(slice(first, first + size) for size, first in zip(x.shape, rows[:, 0], strict=True))] = x
-        return result
+        return _cropped(result, crops)
 
     def permuted(self, perm: Perm, x: Value, pads: Value, *value: Value | None) -> Permuted:
         return Permuted(self, (Role.DATA, Role.PER_AXIS, Role.FIXED)[: 2 + len(value)])
@@ -64,11 +68,14 @@ class Pad(Op):
     def decompose(self, b: Builder, x: Value, pads: Value, value: Value | None = None) -> Value:
         rows, pads = amounts(pads), vectors.cast(b, pads, dtypes.int64)
         if not vectors.is_nonnegative(pads):
-            x = crop(b, x, b(elementwise.Maximum, b(elementwise.Neg, pads), 0))
-            pads = b(elementwise.Maximum, pads, 0)
-            if self.mode == "constant" or pads.tensor is not None:
-                return b(self, x, pads, value)
-        require(self.mode != "constant", f"the target has no Pad for {x.dtype}")
+            crops, pads = b(elementwise.Maximum, b(elementwise.Neg, pads), 0), b(elementwise.Maximum, pads, 0)
+            if self.mode == "constant":
+                return crop(b, b(self, x, pads, value), crops)
+            x = crop(b, x, crops)
+            if pads.tensor is not None:
+                return b(self, x, pads)
+        if self.mode == "constant":
+            return in_wider_type(b, self, x, pads, value, data=slice(None, None, 2))[0]
         for axis, row in enumerate(rows):
             if row != (0, 0):
                 before, after = (b(Gather(0), b(Gather(0), pads, b.constant(axis)), b.constant(i)) for i in (0, 1))
@@ -88,6 +95,11 @@ class Pad(Op):
         period = b(elementwise.Add, mirror, 1) if self.mode == "symmetric" else b(elementwise.Maximum, mirror, 1)
         phase = b(elementwise.Mod, positions, period)
         return b(elementwise.Minimum, phase, b(elementwise.Sub, mirror, phase))
+
+
+def _cropped(x: Array, crops: Array) -> Array:
+    require((crops.sum(axis=1) <= x.shape).all(), "it crops more than there is")
+    return x[(*(slice(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True)), ...)]
 
 
 def crop(b: Builder, x: Value, crops: Value, first_axis: int = 0) -> Value:
@@ -163,3 +175,65 @@ class BatchToSpace(BatchBlocks):
         moved = b(Transpose(inverse(self.to_batch(rank))), blocked)
         inner = b(elementwise.Mul, vectors.sizes_of(b, x, range(1, rank)), self.block + (1,) * (rank - 1 - count))
         return crop(b, vectors.reshape(b, moved, batch, inner), crops, first_axis=1)
+
+
+class DepthBlocks(Op):
+    """Trades square blocks of an image for channels, among which a block's place varies slowest if `blocks_first`."""
+
+    block: int
+    channels_last: bool = False
+    blocks_first: bool = True
+
+    total = True
+    to_space: ClassVar[bool]
+
+    def _factors(self) -> tuple[str, str]:
+        """The operand's and the result's axes, cut into batch, channel, row, column, and a block's row and column."""
+        depth = "ijc" if self.blocks_first else "cij"
+        deep, wide = (f"nhw{depth}", "nhiwjc") if self.channels_last else (f"n{depth}hw", "nchiwj")
+        return (deep, wide) if self.to_space else (wide, deep)
+
+    def _shapes(self, shape: Sequence[Any], times: Any, over: Any) -> tuple[list[Any], list[Any]]:
+        """The operand's shape cut into its factors, and the result's shape."""
+        size = dict(zip("nhwc" if self.channels_last else "nchw", shape, strict=True), i=self.block, j=self.block)
+        scales = {"c": self.block**2, "h": self.block, "w": self.block}
+        shrinking = "c" if self.to_space else "hw"
+        size.update({name: over(size[name], scales[name]) for name in shrinking})
+        result = {**size, **{name: times(size[name], n) for name, n in scales.items() if name not in shrinking}}
+        return [size[name] for name in self._factors()[0]], [
+            result[n] for n in ("nhwc" if self.channels_last else "nchw")
+        ]
+
+    def _perm(self) -> Perm:
+        before, after = self._factors()
+        return tuple(map(before.index, after))
+
+    def infer(self, x: Value) -> Type:
+        return Type(x.dtype, tuple(self._shapes(x.shape or unknown_shape(4), operator.mul, operator.floordiv)[1]))
+
+    def evaluate(self, x: Array) -> Array:
+        cut, result = self._shapes(x.shape, operator.mul, operator.floordiv)
+        return x.reshape(cut).transpose(self._perm()).reshape(result)
+
+    def permuted(self, perm: Perm, x: Value) -> Permuted | None:
+        flips = perm == self._to_other_layout()
+        return Permuted(self.replace(channels_last=not self.channels_last), (Role.DATA,)) if flips else None
+
+    def _to_other_layout(self) -> Perm:
+        return (0, 3, 1, 2) if self.channels_last else (0, 2, 3, 1)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        with suppress(Decline):
+            perm, other = self._to_other_layout(), self.replace(channels_last=not self.channels_last)
+            return b(Transpose(inverse(perm)), *emit_natively(b, other, b(Transpose(perm), x)))
+        own = [vectors.size_of(b, x, axis) for axis in range(4)]
+        cut, result = self._shapes(own, partial(b, elementwise.Mul), partial(b, elementwise.FloorDiv))
+        return vectors.reshape(b, b(Transpose(self._perm()), vectors.reshape(b, x, *cut)), *result)
+
+
+class DepthToSpace(DepthBlocks):
+    to_space = True
+
+
+class SpaceToDepth(DepthBlocks):
+    to_space = False

@@ -13,6 +13,7 @@ from gir.dtypes import DType
 from gir.errors import require
 from gir.ops import elementwise, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.elementwise.base import in_wider_type
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Type, broadcast_shapes, unknown_shape
@@ -132,9 +133,7 @@ def zeros_are_moot(x: Value, shape: Value) -> bool:
     if shape.type.static_shape is None:
         return False
     own = x.shape or ()
-    return (bool(own) and sizes.differ(sizes.product(own), 0)) or all(
-        sizes.differ(dim, 0) or own[axis : axis + 1] == (dim,) for axis, dim in enumerate(shape.entries())
-    )
+    return all(sizes.differ(dim, 0) or own[axis : axis + 1] == (dim,) for axis, dim in enumerate(shape.entries()))
 
 
 class Squeeze(Reshaping):
@@ -234,7 +233,8 @@ class Expand(Op):
         return Permuted(self, (Role.DATA, Role.PER_AXIS)) if shape.shape == (len(perm),) else None
 
     def decompose(self, b: Builder, x: Value, shape: Value) -> Value:
-        require(not self.exact, f"the target has no Expand for {x.dtype}")
+        if self.exact:
+            return in_wider_type(b, self, x, shape, data=slice(1))[0]
         return b(Expand(exact=True), x, b(BroadcastShapes, b(Shape(shape.dtype), x), shape))
 
 
@@ -308,6 +308,9 @@ class Range(Op):
         length = _range_length(start, limit, delta)
         return start.reshape(()) + np.arange(length).astype(start.dtype) * delta.reshape(())
 
+    def decompose(self, b: Builder, *bounds: Value) -> Value:
+        return in_wider_type(b, self, *bounds)[0]
+
 
 def _range_length(start: Array, limit: Array, delta: Array) -> int:
     first, last, step = start.item(), limit.item(), delta.item()
@@ -333,3 +336,6 @@ class Tile(Op):
 
     def permuted(self, perm: Perm, x: Value, repeats: Value) -> Permuted:
         return Permuted(self, (Role.DATA, Role.PER_AXIS))
+
+    def decompose(self, b: Builder, x: Value, repeats: Value) -> Value:
+        return in_wider_type(b, self, x, repeats, data=slice(1))[0]

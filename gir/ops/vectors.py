@@ -102,14 +102,11 @@ def from_front(b: Builder, indices: Value, size: Value) -> Value:
 
 def is_nonnegative(x: Value) -> bool:
     """Whether that is provable of every element."""
-    if x.tensor is not None:
-        return bool((x.array() >= 0).all())
-    if x.symbolic is not None:
-        return all(sizes.at_most(0, entry) for entry in x.symbolic.flat)
-    while isinstance(x.op, shapes.Reshaping | shapes.Expand | indexing.Slice | indexing.Gather) and x.node.pure:
+    moves = shapes.Reshaping | shapes.Expand | indexing.Slice | indexing.Gather
+    while x.tensor is None and x.symbolic is None and isinstance(x.op, moves) and x.node.pure:
         x = x.node.operands[0]
     counted = x.node.operands[::2] if isinstance(x.op, shapes.Range) and x.node.pure else [x]
-    return all(value.tensor is not None and is_nonnegative(value) for value in counted)
+    return all(map(elementwise.is_natural, counted))
 
 
 def ints(array: Array) -> tuple[int, ...]:

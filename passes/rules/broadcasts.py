@@ -29,7 +29,7 @@ def _with_operand(pattern: Pattern) -> Pattern:
 
 def _unspread(b: Edit, value: Value | None) -> Value | None:
     """A smaller tensor that broadcasts to this one, if it was made that way."""
-    if value is None or not value.node.pure or value.shape is None or value.tensor is not None:
+    if value is None or not value.node.pure or value.shape is None or value.tensor or value.symbolic is not None:
         return None
     op, operands = value.op, value.node.operands
     x: Value = operands[0] if operands else value

@@ -13,6 +13,7 @@ from gir.errors import Decline, require
 from gir.node import Node, Value
 from gir.ops import shapes
 from gir.ops.base import Op
+from gir.ops.bookkeeping import EnsureShape, IdentityN, ShapeN
 from gir.ops.shapes import Expand, Flatten, Reshape, Squeeze, Transpose, Unsqueeze
 from gir.passes.registry import RuleSet
 from gir.patterns import Either
@@ -123,3 +124,26 @@ def make_reshape_target_constant(b: Edit, node: Node, x: Value, target: Value) -
 def turn_transpose_into_reshape(b: Edit, node: Node, op: Transpose, x: Value) -> Value:
     """It moves only axes of size 1."""
     return x if list(op.perm) == sorted(op.perm) else reshaped(b, x, node.output.dims)
+
+
+@simplify_reshapes.rule(EnsureShape.of("x"))
+def remove_met_shape_check(b: Edit, op: EnsureShape, x: Value) -> Value | None:
+    return x if op.holds_for(x.shape) else None
+
+
+@simplify_reshapes.rule(IdentityN.of(...))
+def remove_identity_n(b: Edit, node: Node) -> tuple[Value, ...]:
+    require(not node.gated and not node.followers, "it makes its readers wait for all its operands")
+    require(not node.pinned, "callers know it by its ports")
+    require(all(x.node.device in ("", node.device) or not node.device for x in node.operands), "it crosses devices")
+    return node.operands
+
+
+@simplify_reshapes.rule(ShapeN.of(...))
+def separate_shapes(b: Edit, node: Node, op: ShapeN) -> list[Value | None]:
+    """Shapes that are constant leave a ShapeN, and so does the last one that is not."""
+    used = [x if value.used else None for x, value in zip(node.operands, node.outputs, strict=True)]
+    dynamic = [x for x in used if x is not None and x.type.static_shape is None]
+    leaving = [None if len(dynamic) > 1 and x in dynamic else x for x in used]
+    require(any(leaving), "its shapes are not constant")
+    return [x and b(shapes.Shape(op.dtype), x) for x in leaving]

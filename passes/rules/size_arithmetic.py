@@ -162,8 +162,9 @@ def _cheapest(b: Edit, value: Value, memory: Memory) -> Value | None:
             if value in steps:
                 continue
             moves_upstream = chosen is far and far != near
-            cost = _change_in_nodes(value, steps), -moves_upstream, len(steps)
-            if cost < best_cost and (cost[0] < 0 or chosen is far):
+            needs_identity = new.node.alive and value.node.pinned  # To bear the name of an output.
+            cost = _change_in_nodes(value, steps) + needs_identity, -moves_upstream, len(steps)
+            if cost < best_cost and (cost[0] < 0 or (chosen is far and not needs_identity)):
                 best, best_cost = new, cost
     return best
 
@@ -192,7 +193,7 @@ class Speller:
 
     def spellings(self, wanted: Sequence[Dim], sources: dict[Dim, Source], rank: int) -> Iterator[Value]:
         ways: list[Callable[[Sequence[Dim], dict[Dim, Source], int], Value]] = [self._piece_by_piece]
-        if len(wanted) > 2 and len(set(sources.values())) == 1:
+        if len(wanted) > 1 and len(set(sources.values())) == 1:
             ways.append(self._from_pool)
         for way in ways:
             with suppress(Decline):
@@ -225,20 +226,18 @@ class Speller:
             else:
                 require(len(dims) == 1, "a scalar would have to be repeated")
                 x = self._step(dims, rank, Unsqueeze((0,)), x)
-        return x if x.dtype is self._dtype else self._step(dims, rank, Cast(self._dtype), x)
+        if x.dtype is not self._dtype:
+            x = self._step(dims, rank, Cast(self._dtype), x)
+        return x if x.dtype is self._dtype else self._b(Cast(self._dtype), x)
 
     def _shape(self, x: Value, dims: tuple[Dim, ...], rank: int) -> Value:
         """The shape of `x`, or just the wanted part of it where one node gives that."""
-        whole = self._existing(x.dims, 1, [x])
         start = x.dims.index(dims[0])
         if rank and x.dims[start : start + len(dims)] == dims != x.dims:
-            if part := self._existing(dims, 1, [x]):
-                return part
-            if whole is None:
-                with suppress(Decline):
-                    return self._b(Shape(self._dtype, start, start + len(dims)), x)
+            with suppress(Decline):
+                return self._step(dims, 1, Shape(self._dtype, start, start + len(dims)), x)
         with suppress(Decline):
-            return whole or self._b(Shape(self._dtype), x)
+            return self._step(x.dims, 1, Shape(self._dtype), x)
         return self._b(Shape, x)
 
     def _step(self, dims: tuple[Dim, ...], rank: int, op: Op, *operands: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -18,11 +19,13 @@ from gir.ops import vectors
 from gir.ops.base import Op
 from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack, with_size
 from gir.ops.padding import Pad
+from gir.ops.scatter import ScatterND
 from gir.ops.shapes import Reshaping
 from gir.passes.registry import RuleSet
 from gir.passes.rules.reshapes import reshaped
 from gir.patterns import const
 from gir.sizes import Dim
+from gir.types import Type
 
 simplify_slices = RuleSet(
     "simplify_slices",
@@ -227,6 +230,16 @@ def split_once(b: Edit, node: Node, x: Value) -> bool | None:
     for (_, old), new in zip(chosen, b.results(op, x, *[] if head.squeezed else [lengths]), strict=True):
         b.replace(old, new)
     return True
+
+
+@simplify_slices.rule(ScatterND.of("x", const("indices"), "updates", reduction="none"))
+def overwrite_whole(b: Edit, x: Value, indices: Value, updates: Value) -> Value | None:
+    """A scatter that writes every element, in order, is its updates."""
+    covered = Type(shape=x.dims[: indices.array().shape[-1]]).static_shape
+    if covered is None or math.prod(covered) * len(covered) != indices.array().size or not covered:
+        return None
+    in_order = np.array_equal(indices.array().reshape(-1, len(covered)), np.argwhere(np.ones(covered, bool)))
+    return reshaped(b, updates, x.dims) if in_order else None
 
 
 @simplify_slices.rule(Concat.of(...))

@@ -6,12 +6,14 @@ from gir import dtypes, sizes
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
-from gir.dialects.onnx.shapes import int64
+from gir.dialects.onnx.shapes import int64, is_dynamic
 from gir.errors import require
 from gir.node import Value
 from gir.ops import vectors
+from gir.ops.elementwise import And, Less, Minimum, Neg, Where
 from gir.ops.indexing import Concat, Gather, Slice, Split
-from gir.ops.padding import Pad
+from gir.ops.padding import DepthBlocks, DepthToSpace, Pad, SpaceToDepth
+from gir.ops.runtime_axes import DynamicPad, DynamicSlice
 from gir.ops.shapes import Reshape, Transpose
 
 
@@ -21,29 +23,38 @@ def _slice(n: Reading) -> View:
     if len(n.inputs) == 1:
         starts, stops = (n.literal(n[name], dtypes.int64) for name in ("starts", "ends"))
         axes, steps = n.get("axes"), None
+    elif is_dynamic(n.get(3)) or is_dynamic(n.get(4)) or not (n.get(3) or n.get(4) or n[1].type.static_shape):
+        return DynamicSlice(), *n.inputs
     else:
         starts, stops = n[1], n[2]
         axes, steps = (value and value.ints() for value in (n.get(3), n.get(4)))
     axes = vectors.axes_of(x, range(len(steps or starts.entries())) if axes is None else axes)
     op = Slice(axes, steps or (1,) * len(axes))
-    require(_clamps_like_python(op, x, starts, stops), "it runs backwards from bounds that may be out of range")
-    return op, x, starts, stops
+    return (op, x, starts, stops) if _clamps_like_python(op, x, starts, stops) else (DynamicSlice(), *n.inputs)
 
 
 def _clamps_like_python(op: Slice, x: Value, starts: Value, stops: Value) -> bool:
     """Going backwards, ONNX moves a start before the front to 0, and its runtime reads the largest stop as none."""
     if min(op.steps, default=1) > 0:
         return True
+    if starts.type.static_shape is None or stops.type.static_shape is None:
+        return False
     for axis, start, stop, step in zip(op.axes, starts.entries(), stops.entries(), op.steps, strict=True):
         inside = sizes.at_most(-1, start) or (x.shape is not None and sizes.at_most(-x.shape[axis], start))
-        if step < 0 and (not inside or stop in (sizes.MAX_SIZE, vectors.END)):
+        endless = stop in (sizes.MAX_SIZE, vectors.END) or sizes.bounds(stop)[1] == vectors.END
+        if step < 0 and (endless or not inside):
             return False
     return True
 
 
 @onnx.emits(Slice)
 def _emit_slice(b: Builder, op: Slice, x: Value, starts: Value, stops: Value) -> Value:
-    require(_clamps_like_python(op, x, starts, stops), "ONNX clamps these bounds differently")
+    if not _clamps_like_python(op, x, starts, stops):
+        require(b.lowering, "ONNX clamps these bounds differently")
+        # A start before the front takes nothing, which a stop at the back ensures.
+        starts, backwards = int64(b, starts), b.constant([step < 0 for step in op.steps])
+        before = b(And, backwards, b(Less, starts, b(Neg, vectors.sizes_of(b, x, op.axes))))
+        stops = b(Where, before, b.constant(-1), b(Minimum, int64(b, stops), sizes.MAX_SIZE - 1))
     axes, unit_steps = vectors.axes_of(x, op.axes), set(op.steps) <= {1}
     if b.opset < 10:
         require(unit_steps, "this opset's Slice has no steps")
@@ -52,6 +63,7 @@ def _emit_slice(b: Builder, op: Slice, x: Value, starts: Value, stops: Value) ->
     return b.native("Slice", x, int64(b, starts), int64(b, stops), axes, op.steps)
 
 
+onnx.emits(DynamicSlice)(lambda b, op, *operands: b.native("Slice", *operands))
 onnx.views("Concat")(lambda n: (Concat(vectors.axis_of(n[0], n.get("axis", 1))), *n.inputs))
 onnx.emits(Concat)(lambda b, op, *parts: b.native("Concat", *parts, axis=vectors.axis_of(parts[0], op.axis)))
 
@@ -96,6 +108,8 @@ def _pad(n: Reading) -> View:
     if len(n.inputs) == 1:
         number = n.get("value", 0.0)
         flat, value = n.get("pads") or n["paddings"], n.literal(number, x.dtype) if repr(number) != "0.0" else None
+    elif is_dynamic(n[1]) or is_dynamic(n.get(3)) or (n.get(3) and x.shape is None):
+        return DynamicPad(op.mode), *n.inputs
     else:
         flat, value = n[1].ints(), n.get(2)
     rows = np.array(flat, np.int64).reshape(2, -1).T
@@ -113,3 +127,21 @@ def _emit_pad(b: Builder, op: Pad, x: Value, pads: Value, value: Value | None = 
     if b.opset < 11:
         return b.native("Pad", x, pads=flat.ints(), mode=op.mode, value=value and value.item())
     return b.native("Pad", x, flat, value, mode=op.mode)
+
+
+@onnx.emits(DynamicPad)
+def _emit_dynamic_pad(b: Builder, op: DynamicPad, *operands: Value | None) -> Value:
+    require(b.opset >= (19 if op.mode == "wrap" else 18 if any(operands[3:]) else 11), "this opset's Pad is plainer")
+    return b.native("Pad", *operands, mode=op.mode)
+
+
+@onnx.views("DepthToSpace", "SpaceToDepth")
+def _depth_blocks(n: Reading) -> View:
+    op = DepthToSpace if n.node.op_type == "DepthToSpace" else SpaceToDepth
+    return op(n["blocksize"], blocks_first=n.get("mode", "DCR") == "DCR"), n[0]
+
+
+@onnx.emits(DepthToSpace, SpaceToDepth)
+def _emit_depth_blocks(b: Builder, op: DepthBlocks, x: Value) -> Value:
+    require(not op.channels_last, f"ONNX's {op.name} has channels first")
+    return b.native(op.name, x, blocksize=op.block, mode=None if op.blocks_first else "CRD")

@@ -1,12 +1,13 @@
 """Operators that read a tensor's shape, change it, or make a tensor of a given shape."""
 
-from gir import dtypes
+from gir import dtypes, sizes
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.errors import require
 from gir.node import Value
 from gir.ops import vectors
+from gir.ops.runtime_axes import DynamicSqueeze, DynamicUnsqueeze
 from gir.ops.shapes import (
     Expand,
     Fill,
@@ -27,6 +28,10 @@ _HAS_ALLOWZERO = 14
 
 onnx.maps(Size, "Size")
 onnx.maps(Range, "Range")
+
+
+def is_dynamic(operand: Value | None) -> bool:
+    return operand is not None and operand.tensor is None
 
 
 def int64(b: Builder, x: Value) -> Value:
@@ -54,7 +59,8 @@ def _emit_reshape(b: Builder, op: Reshape, x: Value, shape: Value) -> Value:
     shape = int64(b, shape if shape.shape != () else vectors.vector(b, shape))
     if b.opset < 5:
         return b.native("Reshape", x, shape=shape.ints())
-    if op.copies_zeros or zeros_are_moot(x, shape):
+    has_elements = x.shape is not None and sizes.differ(sizes.product(x.shape), 0)
+    if op.copies_zeros or has_elements or zeros_are_moot(x, shape):
         return b.native("Reshape", x, shape)
     if b.opset < _HAS_ALLOWZERO and b.lowering and (shape.tensor is None or 0 not in shape.ints()):
         return b.native("Reshape", x, shape)  # The opset has no better way; only empty tensors can tell.
@@ -68,11 +74,15 @@ def _axes(n: Reading) -> tuple[int, ...]:
 
 @onnx.views("Squeeze")
 def _squeeze(n: Reading) -> View:
+    if is_dynamic(n.get(1)):
+        return DynamicSqueeze(), *n.inputs
     return Squeeze(tuple(sorted(vectors.axes_of(n[0], _axes(n)))) or None), n[0]
 
 
 @onnx.views("Unsqueeze")
 def _unsqueeze(n: Reading) -> View:
+    if is_dynamic(n.get(1)):
+        return DynamicUnsqueeze(), *n.inputs
     axes = _axes(n)
     return Unsqueeze(tuple(sorted(vectors.axes_of(n[0], axes, len(axes))))), n[0]
 
@@ -87,6 +97,9 @@ def _emit_with_axes(b: Builder, op: Squeeze | Unsqueeze, x: Value) -> Value:
     return b.native(op.name, x, axes) if b.opset >= _AXES_ARE_INPUTS else b.native(op.name, x, axes=axes)
 
 
+onnx.emits(DynamicSqueeze, DynamicUnsqueeze)(
+    lambda b, op, x, axes: b.native(op.name.removeprefix("Dynamic"), x, int64(b, axes))
+)
 onnx.maps(Flatten, "Flatten", axis="axis")
 
 

@@ -12,7 +12,7 @@ from gir.errors import require
 from gir.node import Value
 from gir.ops import vectors
 from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack
-from gir.ops.padding import BatchToSpace, Pad, SpaceToBatch, amounts
+from gir.ops.padding import BatchToSpace, DepthBlocks, DepthToSpace, Pad, SpaceToBatch, SpaceToDepth, amounts
 from gir.ops.shapes import Unsqueeze
 from gir.ops.subscripts import ELLIPSIS, INDEX, NEW_AXIS, RANGE, Item, Subscript, Window
 
@@ -105,6 +105,13 @@ def _slice(n: Reading) -> View:
     return Slice(tuple(axes.tolist()), (1,) * len(axes)), x, *map(n.literal, bounds)
 
 
+@tf.views("ReverseV2")
+def _reverse(n: Reading) -> View:
+    axes = vectors.axes_of(n[0], n[1].ints())
+    starts, stops = (n.literal([bound] * len(axes), dtypes.int64) for bound in (-1, -vectors.END))
+    return Slice(axes, (-1,) * len(axes)), n[0], starts, stops
+
+
 @tf.emits(Window)
 def _emit_window(b: Builder, op: Window, x: Value, starts: Value, lengths: Value) -> Value:
     dtype = lengths.dtype if starts.tensor is not None else starts.dtype
@@ -186,3 +193,16 @@ for _op in (SpaceToBatch, BatchToSpace):
 @tf.emits(SpaceToBatch, BatchToSpace)
 def _emit_blocks(b: Builder, op: SpaceToBatch | BatchToSpace, x: Value, rows: Value) -> Value:
     return b.native(f"{op.name}ND", x, b.constant(op.block, dtypes.int32), vectors.narrowed(b, rows))
+
+
+@tf.views("DepthToSpace", "SpaceToDepth")
+def _depth_blocks(n: Reading) -> View:
+    require(n["data_format"] in ("NHWC", "NCHW"), "its layout is vectorized")
+    op = DepthToSpace if n.node.op_type == "DepthToSpace" else SpaceToDepth
+    return op(n["block_size"], channels_last=n["data_format"] == "NHWC"), n[0]
+
+
+@tf.emits(DepthToSpace, SpaceToDepth)
+def _emit_depth_blocks(b: Builder, op: DepthBlocks, x: Value) -> Value:
+    require(op.channels_last and op.blocks_first and op.block > 1, f"TensorFlow has no such {op.name} for a CPU")
+    return b.native(op.name, x, block_size=op.block)

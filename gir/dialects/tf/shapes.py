@@ -7,6 +7,8 @@ from gir.dialects.tf.dialect import tf
 from gir.errors import require
 from gir.node import Value
 from gir.ops import elementwise, vectors
+from gir.ops.bookkeeping import BroadcastAxes, ConcatOffsets, EnsureShape, IdentityN, ShapeN
+from gir.ops.runtime_axes import DynamicTranspose, DynamicUnsqueeze
 from gir.ops.shapes import (
     BroadcastShapes,
     Expand,
@@ -23,6 +25,7 @@ from gir.ops.shapes import (
     Unsqueeze,
     zeros_are_moot,
 )
+from gir.ops.sources import Identity
 from gir.ops.subscripts import ELLIPSIS, NEW_AXIS, Item, Subscript
 from gir.types import Kind, pad_rank
 
@@ -30,6 +33,23 @@ tf.maps(Shape, "Shape", dtype="out_type")
 tf.maps(Size, "Size", dtype="out_type")
 tf.maps(Rank, "Rank")
 tf.maps(BroadcastShapes, "BroadcastArgs")
+tf.maps(BroadcastAxes, "BroadcastGradientArgs")
+tf.maps(ShapeN, "ShapeN", dtype="out_type")
+tf.views("ConcatOffset")(lambda n: (ConcatOffsets(n[0].item()), *n.inputs[1:]))
+
+
+@tf.views("IdentityN")
+def _identity_n(n: Reading) -> View:
+    require(all(x.type.kind is not Kind.REFERENCE for x in n.inputs), "it reads a variable")
+    return IdentityN(), *n.inputs
+
+
+@tf.views("EnsureShape")
+def _ensure_shape(n: Reading) -> View:
+    dims = n["shape"].dims
+    return Identity() if dims is None else EnsureShape(tuple(size if size >= 0 else None for size in dims)), n[0]
+
+
 tf.views("Reshape")(lambda n: (Reshape(), n[0], n[1]))
 
 
@@ -41,7 +61,13 @@ def _emit_reshape(b: Builder, op: Reshape, x: Value, shape: Value) -> Value:
 
 tf.views("Squeeze")(lambda n: (Squeeze(tuple(sorted(set(vectors.axes_of(n[0], n["squeeze_dims"])))) or None), n[0]))
 tf.emits(Squeeze)(lambda b, op, x: x if op.axes == () else b.native("Squeeze", x, squeeze_dims=op.axes))
-tf.views("ExpandDims")(lambda n: (Unsqueeze((vectors.axis_of(n[0], n[1].item(), 1),)), n[0]))
+
+
+@tf.views("ExpandDims")
+def _expand_dims(n: Reading) -> View:
+    if n[1].tensor is None:
+        return DynamicUnsqueeze(), n[0], n[1]
+    return Unsqueeze((vectors.axis_of(n[0], n[1].item(), 1),)), n[0]
 
 
 @tf.emits(Unsqueeze)
@@ -57,7 +83,14 @@ def _emit_unsqueeze(b: Builder, op: Unsqueeze, x: Value) -> Value:
     return b(Subscript((*items[0], Item(ELLIPSIS), *items[1])), x, zeros, zeros)
 
 
-tf.views("Transpose")(lambda n: (Transpose(vectors.axes_of(n[0], n[1].ints())), n[0]))
+@tf.views("Transpose")
+def _transpose(n: Reading) -> View:
+    if n[1].tensor is None:
+        return DynamicTranspose(), n[0], n[1]
+    perm = n[1].ints()
+    return Transpose(vectors.normalize_axes(perm, len(perm))), n[0]
+
+
 tf.emits(Transpose)(lambda b, op, x: b.native("Transpose", x, b.constant(op.perm, dtypes.int32)))
 tf.views("BroadcastTo")(lambda n: (Expand(exact=True), n[0], n[1]))
 
