@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gir.errors import GirError, did_you_mean
@@ -34,6 +35,12 @@ class Call(NamedTuple):
 def parse(text: str) -> list[Step]:
     """The steps that a script names, each parameter converted to the type that its pass declares."""
     return [_bind(call, text) for call in read_calls(text)]
+
+
+def steps_of(script: str | Sequence[str | Step]) -> list[Step]:
+    """The steps of a script, or of a list of scripts and steps."""
+    entries = [script] if isinstance(script, str) else script
+    return [step for entry in entries for step in (parse(entry) if isinstance(entry, str) else [entry])]
 
 
 def read_calls(text: str) -> list[Call]:

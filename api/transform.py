@@ -1,0 +1,115 @@
+"""The Graph Transform Tool: running just the passes that a script names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gir import formats
+from gir.api.io import PathLike, as_path, collector_paused, load, save, to_bytes
+from gir.api.optimize import Report
+from gir.api.plugins import load_plugins
+from gir.errors import GirError
+from gir.model import Model
+from gir.options import Options
+from gir.passes import pipeline, registry, script
+from gir.passes.parameters import Parameter, parameters_of
+from gir.passes.pipeline import Step
+from gir.passes.registry import Context, RuleSet
+
+
+@collector_paused()
+def transform(
+    model: Model, transforms: str | Sequence[str | Step], inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> Report:
+    """Run a script on a model, in place. Unlike `optimize`, this accepts a broken graph that the script repairs."""
+    load_plugins()
+    steps = script.steps_of(transforms)
+    options = Options(_as_named_now(inputs, model, steps), _as_named_now(outputs, model, steps))
+    context, before = Context(model, options), model.operator_counts()
+    reports = pipeline.run(context, steps)
+    model.check()
+    return Report(before, model.operator_counts(), reports, context.trace, context.notes)
+
+
+def _as_named_now(names: Sequence[str], model: Model, steps: Sequence[Step]) -> list[str]:
+    """A command line may name a node that the script has yet to rename, or to make."""
+    found = list(names)
+    for step in reversed(steps):
+        absent = {name for name in found if model.graph.find_node(name.removesuffix(":0")) is None}
+        if step.name == "rename_node":
+            old, new = step.parameters["old_node_name"], step.parameters["new_node_name"]
+            found = [old if name in absent and name.removesuffix(":0") == new else name for name in found]
+        elif step.name == "sparsify_gather":
+            made = step.parameters.get("group_init_node", "group_deps")
+            found = [name for name in found if name not in absent or name != made]
+    return found
+
+
+@collector_paused()
+def transform_file(
+    source: PathLike,
+    target: PathLike,
+    transforms: str,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    as_text: bool = False,
+) -> Report:
+    """Read, transform and write."""
+    load_plugins()
+    steps = script.parse(transforms)
+    if not steps:
+        raise GirError("--transforms names no transform; `gir passes` lists them")
+    model = load(source)
+    report = transform(model, steps, inputs, outputs)
+    save(model, target, _output_format(model, as_path(target).name) + "_text" * as_text)
+    return report
+
+
+def _output_format(model: Model, name: str) -> str:
+    """Old command lines call a GraphDef anything, and say by a flag whether it is text."""
+    read_as = model.format.removesuffix("_text")
+    named = next((row for row in formats.FORMATS.values() if row.suffix and name.lower().endswith(row.suffix)), None)
+    if named is None or (read_as == "graphdef" and named.name != "onnx"):
+        return read_as
+    return named.name.removesuffix("_text")
+
+
+def TransformGraph(
+    input_graph_def: Any, inputs: Sequence[str], outputs: Sequence[str], transforms: Sequence[str]
+) -> Any:
+    """A new message of the kind given, such as a `tf.compat.v1.GraphDef`; or bytes, for bytes."""
+    model = load(input_graph_def)
+    for note in transform(model, transforms, inputs, outputs).notes:
+        import warnings
+
+        warnings.warn(note, stacklevel=2)
+    data = to_bytes(model)
+    return type(input_graph_def).FromString(data) if hasattr(input_graph_def, "FromString") else data
+
+
+def describe_passes(names: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """These passes, or all of them, as plain data."""
+    load_plugins()
+    return [
+        {
+            "name": entry.name,
+            "summary": entry.summary,
+            "doc": entry.doc,
+            "dialect": entry.dialect,
+            "parameters": list(map(_describe_parameter, parameters_of(entry).values())),
+            "rules": [rule.name for rule in entry.rules] if isinstance(entry, RuleSet) else [],
+        }
+        for entry in (map(registry.find, names) if names else registry.all_passes().values())
+    ]
+
+
+def _describe_parameter(parameter: Parameter) -> dict[str, Any]:
+    default = None if parameter.repeats and not parameter.default else parameter.default
+    return {
+        "name": parameter.name,
+        "type": parameter.description,
+        "repeats": parameter.repeats,
+        "required": parameter.required,
+        "default": default if default is None or isinstance(default, str | int | float) else str(default),
+    }

@@ -1,0 +1,40 @@
+"""List the nodes that were added, removed, changed and renamed. Exits 0 if there are none, 1 if any, 2 on an error.
+
+example:
+  gir diff model.onnx small.onnx
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from gir.cli import arguments
+
+FAILURE = 2
+
+_COLOURS = {"added": "32", "removed": "31", "changed": "33", "renamed": "36"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", help="the old model")
+    parser.add_argument("second", help="the new model")
+    parser.add_argument("--tags", type=arguments.names, help="which of a SavedModel's metagraphs (default: serve)")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only the summary")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from gir.api.diff import diff
+    from gir.api.io import load
+    from gir.cli.terminal import style
+    from gir.text import printable
+
+    found = diff(load(args.first, args.tags), load(args.second, args.tags))
+    if args.json:
+        print(json.dumps(found.to_json(), indent=2))
+    else:
+        print(found.summary)
+        for change in () if args.quiet else found.changes:
+            print(style(printable(str(change)), _COLOURS[change.kind]))
+    return int(bool(found.changes))

@@ -1,0 +1,36 @@
+"""Run a list of transforms on a model, with the flags of TensorFlow's Graph Transform Tool.
+
+example:
+  gir transform --in_graph=frozen.pb --out_graph=small.pb --inputs=image --outputs=logits \\
+    --transforms='strip_unused_nodes remove_nodes(op=Identity) fold_constants fold_batch_norms'
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from gir.cli import arguments, legacy
+
+FAILURE = legacy.FAILURE
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--in_graph", required=True, help="the model to read, in any format")
+    add("--out_graph", required=True, help="where to write the result")
+    add("--transforms", required=True, help="what to run, in order; `gir passes` lists the names")
+    add("--inputs", type=arguments.names, default=[], metavar="A,B", help="the tensors that will be fed")
+    add("--outputs", type=arguments.names, default=[], metavar="C,D", help="the tensors that will be fetched")
+    legacy.add_switch(parser, "--output_as_text", "write a text file")
+
+
+def run(args: argparse.Namespace) -> None:
+    from gir.api.transform import transform_file
+    from gir.text import printable
+
+    report = transform_file(
+        args.in_graph, args.out_graph, args.transforms, args.inputs, args.outputs, args.output_as_text
+    )
+    for note in report.notes:
+        print(f"note: {printable(note)}", file=sys.stderr)

@@ -1,0 +1,93 @@
+"""The Graph Transform Tool's names for single sets of rules."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+
+from gir.edit import Edit
+from gir.errors import require
+from gir.node import Node, Value
+from gir.passes.attributes import type_names
+from gir.passes.inline import inline
+from gir.passes.interface import cut_at_inputs, freeze_defaults
+from gir.passes.registry import Context, RuleSet, graph_pass
+from gir.passes.removal import drop_defaults, keep_needed
+from gir.passes.rules.constants import fold_within, might_fold
+from gir.passes.rules.duplicates import merge_duplicates
+from gir.patterns import Search
+from gir.rewriting import Rule
+
+
+def only_where(rules: RuleSet, admits: Callable[[Node], object]) -> list[Rule]:
+    """The same rules, for just those roots that pass a test."""
+
+    def guarded(rule: Rule) -> Rule:
+        def function(b: Edit, *bound: object) -> object:
+            return rule.function(b, *bound) if admits(b.root) else None
+
+        twin = copy.copy(rule)
+        twin.function = function
+        return twin
+
+    return list(map(guarded, rules.rules))
+
+
+@graph_pass()
+def fold_constants(
+    context: Context,
+    *,
+    clear_output_shapes: bool = True,
+    exclude_op: Sequence[str] = (),
+    exclude_node: Sequence[str] = (),
+    max_constant_size_in_bytes: int = 10 << 20,
+) -> None:
+    """Compute what does not depend on the inputs' values, and drop what the outputs then do not need.
+
+    `_output_shapes` are never trusted; `clear_output_shapes` says whether they are also deleted.
+    """
+    excluded_ops, excluded_nodes = set(exclude_op), set(exclude_node)
+    drop_defaults(context, {})
+    cut_at_inputs(context)
+    freeze_defaults(context)
+    keep_needed(context)
+    held = _hold_back(context, lambda node: node.title in excluded_nodes or excluded_ops.intersection(type_names(node)))
+
+    def fold_constant(b: Edit, node: Node) -> list[Value | None] | None:
+        require(node not in held, "it is excluded, or reads a node that is")
+        return fold_within(b, node, max_constant_size_in_bytes)
+
+    context.rewrite(Rule(Search(might_fold), fold_constant))
+    keep_needed(context)
+    for node in context.model.nodes() if clear_output_shapes else ():
+        if "_output_shapes" in node.attrs:
+            node.graph.set_attrs(node, {"_output_shapes": None})
+
+
+def _hold_back(context: Context, excluded: Callable[[Node], object]) -> set[Node]:
+    """The excluded nodes and all that is computed from them: folding any of that would fold them too."""
+    held: set[Node] = set()
+    for graph in context.model.graphs():
+        for node in graph.sorted():
+            if excluded(node) or (held and any(value.node in held for value in node.inputs if value)):
+                held.add(node)
+    return held
+
+
+@graph_pass()
+def merge_duplicate_nodes(context: Context) -> None:
+    """Merge pure nodes that compute the same thing. Inputs and outputs stay."""
+    context.rewrite(*only_where(merge_duplicates, lambda node: not any(pin.fixed for pin in node.pins)))
+
+
+@graph_pass()
+def sort_by_execution_order(context: Context) -> None:
+    """List each node after those that it reads."""
+    for graph in context.model.graphs():
+        graph.reorder(graph.sorted())
+
+
+@graph_pass()
+def inline_partitionedcall(context: Context) -> None:
+    """Another name for `inline`."""
+    inline(context)

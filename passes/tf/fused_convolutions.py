@@ -1,0 +1,79 @@
+"""Fusing a resize and a mirror padding into the convolution that reads them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.edit import Edit
+from gir.errors import require
+from gir.matching import Match, replace_matches
+from gir.node import Node, Value
+from gir.passes.registry import Context, graph_pass
+
+
+@graph_pass(dialect="tf")
+def fuse_resize_pad_and_conv(context: Context) -> None:
+    """Turn ResizeBilinear, MirrorPad and Conv2D into FusedResizeAndPadConv2D."""
+    _fuse_all(context, "Conv2D(MirrorPad(ResizeBilinear, *), *)")
+
+
+@graph_pass(dialect="tf")
+def fuse_resize_and_conv(context: Context) -> None:
+    """Turn ResizeBilinear and Conv2D into FusedResizeAndPadConv2D."""
+    _fuse_all(context, "Conv2D(ResizeBilinear, *)")
+
+
+@graph_pass(dialect="tf")
+def fuse_pad_and_conv(context: Context) -> None:
+    """Turn MirrorPad and Conv2D into FusedPadConv2D."""
+    _fuse_all(context, "Conv2D(MirrorPad, *)")
+
+
+@graph_pass(dialect="tf")
+def fuse_convolutions(context: Context) -> None:
+    """Run fuse_resize_pad_and_conv, fuse_resize_and_conv and fuse_pad_and_conv."""
+    for fuse in (fuse_resize_pad_and_conv, fuse_resize_and_conv, fuse_pad_and_conv):
+        fuse(context)
+
+
+def _fuse_all(context: Context, pattern: str) -> None:
+    for graph in context.model.graphs():
+        replace_matches(graph, pattern, _fuse_convolution, context.trace)
+
+
+def attribute(node: Node, name: str) -> Any:
+    """An attribute's value, or its default."""
+    return node.attrs.get(name, node.graph.dialect.defaults(node).get(name))
+
+
+def require_plain_window(node: Node) -> None:
+    """Decline for a convolution or a pool that TensorFlow's fused and quantized kernels would get wrong."""
+    require(attribute(node, "data_format") == "NHWC", "its layout is not NHWC")
+    require(attribute(node, "padding") in ("SAME", "VALID"), "its padding is explicit")
+    require(set(attribute(node, "dilations") or ()) <= {1}, "it is dilated")
+
+
+def _fuse_convolution(b: Edit, match: Match) -> Value:
+    conv, inner = match.node, match.inputs[0]
+    require_plain_window(conv)
+    pad = inner.node if inner.node.op_type == "MirrorPad" else None
+    resize = inner.node if pad is None else inner.inputs[0].node if inner.inputs else None
+    for node in filter(None, (pad, resize)):
+        require(node.output.used_once, f"something else reads {node.name!r}")
+    if pad is None:
+        paddings = b.adopt(b.constant(np.zeros((4, 2), np.int32)))
+        b.keep(paddings, f"{conv.name}_dummy_paddings")
+    else:
+        _, paddings = filter(None, pad.inputs)
+        require(paddings.dtype is dtypes.int32, "its paddings are not int32")
+        require(paddings.tensor is None or not paddings.array()[[0, -1]].any(), "it pads the batch or the channels")
+    attrs = {name: conv.attrs[name] for name in ("strides", "padding")}
+    attrs["mode"] = pad.attrs["mode"] if pad else "REFLECT"
+    if resize is None:
+        return b.native("FusedPadConv2D", inner.node.inputs[0], paddings, conv.inputs[1], **attrs)
+    require(not attribute(resize, "half_pixel_centers"), "the fused operator has no half_pixel_centers")
+    attrs["resize_align_corners"] = attribute(resize, "align_corners")
+    return b.native("FusedResizeAndPadConv2D", *resize.inputs, paddings, conv.inputs[1], **attrs)
