@@ -116,7 +116,9 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
         raise GirError("the model has no tensor for an output; name some with --outputs")
     known = set(inputs.values())
     feeds_a_cut = {
-        value for value in graph.inputs if value.uses and all(reader.output.fed for reader in value.consumers)
+        value
+        for value in graph.inputs
+        if value.uses and all(v.fed for reader in value.consumers for v in reader.outputs[:1])
     }
     inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
     return Interface(inputs, outputs)

@@ -17,6 +17,8 @@ from gir.ops.base import Effect, Op, Values
 from gir.tensor import Tensor
 from gir.types import Type
 
+_MAX_DEPTH = 24  # Of operators spelled in terms of others, which may go round in circles for an odd element type.
+
 
 class Builder:
     """Call it with a neutral operator and operands to get the result: `b(Mul, x, 0.5)`, `b(Transpose((1, 0)), w)`.
@@ -34,6 +36,7 @@ class Builder:
         self.device = device
         self.pending: list[Node] = []  # In the order they were made, which is one they can run in.
         self._constants: dict[Value, Value] = {}
+        self._depth = 0
 
     @property
     def opset(self) -> int:
@@ -58,12 +61,16 @@ class Builder:
         return [built] if isinstance(built, Value) else list(built)
 
     def _emit(self, op: Op, operands: list[Value | None]) -> Values:
+        require(self._depth < _MAX_DEPTH, "the target has none of the operators that it could be spelled with")
+        self._depth += 1
         try:
             return self.dialect.emit(self, op, operands)
         except Decline:
             if not self.lowering or type(op).decompose is Op.decompose:
                 raise
-        return op.decompose(self, *operands)
+            return op.decompose(self, *operands)
+        finally:
+            self._depth -= 1
 
     def _as_values(self, operands: Sequence[Any]) -> list[Value | None]:
         values = []

@@ -18,6 +18,10 @@ class Decline(Exception):
     """Leave this alone. Views, rules, emitters and evaluators raise it, with the reason; it is not a fault."""
 
 
+# What numpy and Python raise when operands do not fit an operator, as in a damaged file or a branch never taken.
+MISFIT = (ValueError, IndexError, TypeError, ArithmeticError)
+
+
 def require(condition: object, reason: str) -> None:
     """Decline unless the condition holds."""
     if not condition:

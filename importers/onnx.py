@@ -30,7 +30,7 @@ def read_onnx(model: Model, data: Stored) -> None:
     envelope = model.envelope = ModelEnvelope(data)
     message = envelope.shell.message
     model.version = message.ir_version
-    model.opsets = {short_domain(entry.domain): entry.version for entry in message.opset_import} or {"": 1}
+    model.opsets = {short_domain(_text(entry.domain)): entry.version for entry in message.opset_import} or {"": 1}
     reader = _Reader(model)
     for function in envelope.shell.payloads.pop(fields.MODEL_FUNCTION, []):
         reader.read_function(function)
@@ -50,7 +50,7 @@ class _Reader:
     def read_graph(self, graph: Graph, data: Stored, outer: Scopes) -> Graph:
         envelope = graph.envelope = GraphEnvelope(data)
         payloads = envelope.shell.payloads
-        graph.name = envelope.shell.message.name
+        graph.name = _text(envelope.shell.message.name)
         for field in (fields.GRAPH_INITIALIZER, fields.GRAPH_SPARSE):
             for record in payloads.pop(field, []):
                 is_sparse = field == fields.GRAPH_SPARSE
@@ -73,7 +73,7 @@ class _Reader:
                 self._source(graph, op_type, name, {"value": tensor}, scopes)
         self._read_nodes(graph, payloads.pop(fields.GRAPH_NODE, []), scopes)
         for record in payloads.pop(fields.GRAPH_OUTPUT, []):
-            name = wire.parse(messages.ValueInfoProto, record).name
+            name = _text(wire.parse(messages.ValueInfoProto, record).name)
             envelope.outputs[name] = record
             graph.add_output(_resolve(graph, name, scopes), name)
         graph.edited = False
@@ -82,7 +82,7 @@ class _Reader:
     def read_function(self, data: Stored) -> None:
         envelope = FunctionEnvelope(data)
         message, payloads = envelope.shell.message, envelope.shell.payloads
-        key = function_key(short_domain(message.domain), message.name, message.overload)
+        key = function_key(*map(_text, (short_domain(message.domain), message.name, message.overload)))
         if key in self._model.functions:
             raise GirError(f"two functions are named {key!r}")
         body = self._model.functions[key] = Graph(self._model, key)
@@ -90,7 +90,7 @@ class _Reader:
         for entry in message.opset_import:
             self._model.opsets.setdefault(short_domain(entry.domain), entry.version)
         inputs, outputs = (
-            [storage.read(name).decode(errors="surrogateescape") for name in payloads.pop(field, [])]
+            [storage.read(name).decode(errors="replace") for name in payloads.pop(field, [])]
             for field in (fields.FUNCTION_INPUT, fields.FUNCTION_OUTPUT)
         )
         scopes: Scopes = [{}]
@@ -140,14 +140,14 @@ class _Reader:
             rest, payloads = wire.split(entry, {codec.ATTR_TENSOR, codec.ATTR_GRAPH, codec.ATTR_GRAPHS})
             message = wire.parse(messages.AttributeProto, rest)
             if codec.ATTR_TENSOR in payloads:
-                attrs[message.name] = self._tensor(payloads[codec.ATTR_TENSOR][-1])[1]
+                attrs[_text(message.name)] = self._tensor(payloads[codec.ATTR_TENSOR][-1])[1]
             elif payloads:
                 records = payloads.get(codec.ATTR_GRAPH) or payloads[codec.ATTR_GRAPHS]
                 graphs = tuple(self.read_graph(Graph(self._model, parent=node.graph), r, scopes) for r in records)
-                attrs[message.name] = graphs[0] if codec.ATTR_GRAPH in payloads else graphs
+                attrs[_text(message.name)] = graphs[0] if codec.ATTR_GRAPH in payloads else graphs
                 node.subgraphs += graphs
             else:
-                attrs[message.name] = codec.attr_from_message(message)
+                attrs[_text(message.name)] = codec.attr_from_message(message)
         if not node.subgraphs:
             self._decoded[entries] = attrs
         return attrs
@@ -172,8 +172,15 @@ class _Reader:
         return tensor
 
 
+def _text(name: str | bytes) -> str:
+    """protobuf gives bytes for a name that is not valid text."""
+    if isinstance(name, bytes):
+        raise GirError(f"the name {name!r} is not UTF-8")
+    return name
+
+
 def _define(value: Value, name: str, scope: dict[str, Value]) -> None:
-    value.label = name
+    value.label = _text(name)
     if name and scope.setdefault(name, value) is not value:
         raise GirError(f"two tensors are named {name!r}")
 

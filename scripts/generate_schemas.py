@@ -127,6 +127,12 @@ def onnx_signatures() -> dict[str, Any]:
                 "deprecated": schema.deprecated,
                 "inputs": [port.type_str for port in schema.inputs],
                 "outputs": [port.type_str for port in schema.outputs],
+                "required": [i for i, port in enumerate(schema.inputs) if port.option != port.option.Optional][
+                    : schema.min_input
+                ],
+                "max_inputs": schema.max_input,
+                "min_outputs": schema.min_output,
+                "max_outputs": schema.max_output,
                 "attrs": {name: attribute(attr) for name, attr in sorted(schema.attributes.items())},
                 "types": {c.type_param_str: short(c.allowed_type_strs) for c in schema.type_constraints},
                 "kernels": kernel_types(schema),

@@ -54,19 +54,30 @@ def output_names(message):
 
 def run(message, feeds, outputs=None):
     """The answers of ONNX Runtime or TensorFlow, with their own optimizers off."""
+    return runner(message, outputs)(feeds)
+
+
+def runner(message, outputs=None):
+    """Like `run`, as a function of the feeds."""
     outputs = outputs or output_names(message)
     if isinstance(message, onnx.ModelProto):
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return onnxruntime.InferenceSession(message.SerializeToString(), options).run(outputs, feeds)
+        return functools.partial(onnxruntime.InferenceSession(message.SerializeToString(), options).run, outputs)
+    tf = tensorflow()
+    with tf.Graph().as_default():
+        tf.import_graph_def(message, name="")
+        session = tf.Session(config=tf_config())
+    return lambda feeds: session.run(list(map(_tensor, outputs)), {_tensor(name): v for name, v in feeds.items()})
+
+
+def tf_config():
     tf = tensorflow()
     config = tf.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=60_000)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
-    with tf.Session(graph=tf.Graph(), config=config) as session:
-        tf.import_graph_def(message, name="")
-        return session.run([_tensor(name) for name in outputs], {_tensor(name): v for name, v in feeds.items()})
+    return config
 
 
 def _tensor(name):

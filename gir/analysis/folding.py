@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gir import dtypes
-from gir.errors import Decline, require
+from gir.errors import MISFIT, Decline, require
 from gir.ops.base import Op
 from gir.ops.sources import Identity
 from gir.sizes import Size
@@ -67,7 +67,7 @@ def fold(op: Op, operands: Sequence[Value | None], types: Sequence[Type], max_by
             return [lazy]
     try:
         arrays = evaluate(op, [tensor and tensor.numpy() for tensor in tensors], types)
-    except (ValueError, IndexError, ArithmeticError) as error:
+    except MISFIT as error:
         raise Decline(f"it fails on its constants: {error}") from error
     results = [_own(array, kind) for array, kind in zip(arrays, types, strict=False)]
     require(sum(tensor.nbytes for tensor in results) <= max_bytes, "its result would make the file larger")
@@ -111,7 +111,7 @@ def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]
             results = op.evaluate_sizes(*[operand and _as_sizes(operand) for operand in operands])
             for value, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
                 _record(value, result)
-    except (Decline, ValueError, IndexError, ArithmeticError):
+    except (Decline, *MISFIT):
         pass
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.analysis import folding
-from gir.errors import Decline, known, require
+from gir.errors import MISFIT, Decline, known, require
 from gir.ops.base import OPAQUE, Effect, Op, Opaque
 from gir.ops.sources import Constant, Input
 from gir.tensor import Array, Tensor
@@ -120,14 +120,14 @@ def _meaning(node: Node) -> list[Type]:
     """View the node as a neutral operator, and return the result types that its shape rule can give."""
     try:
         op, *operands = node.graph.dialect.view(node)
-    except (Decline, ValueError, IndexError) as reason:
+    except (Decline, *MISFIT) as reason:
         node._op = Opaque(str(reason))
         return []
     try:
         types = op.infer(*operands)
     except Decline:
         types = ()
-    except (ValueError, IndexError) as reason:  # Operands that do not fit, as in a branch that is never taken.
+    except MISFIT as reason:
         node._op = Opaque(f"its operands do not fit: {reason}")
         return []
     node._op, node._operands = op, tuple(operands)

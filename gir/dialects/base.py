@@ -147,7 +147,7 @@ class Dialect(ABC):
             viewer = self.viewers.get(CALL_BY_NAME)
         if viewer is None:
             raise Decline(f"gir has no neutral operator for {node.op_type}")
-        reading = Reading(node, self.defaults(node))
+        reading = Reading(node, self.check_form(node))
         view = viewer(reading)
         if node.attrs:
             reading.check_all_read(self.is_implied)
@@ -184,6 +184,10 @@ class Dialect(ABC):
     @abstractmethod
     def defaults(self, node: Node) -> Mapping[str, Any]:
         """The default of each attribute that has one."""
+
+    @abstractmethod
+    def check_form(self, node: Node) -> Mapping[str, Any]:
+        """Decline a node that does not fit its signature; otherwise return `defaults`."""
 
     @abstractmethod
     def is_implied(self, node: Node, attr: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gir import dtypes, wire
+from gir.attributes import Parameter
 from gir.builder import Builder
 from gir.dialects.base import Dialect
 from gir.dialects.onnx import codec
@@ -35,6 +36,14 @@ _SCHEMA_NAMES = {dtype: dtype.name.replace("_", "") for dtype in codec.DTYPE_COD
     dtypes.named("float4_e2m1fn"): "float4e2m1",
     dtypes.named("float8_e8m0fnu"): "float8e8m0",
 }
+_ATTR_TYPES: dict[int, type] = {
+    codec.FLOAT: float,
+    codec.INT: int,
+    codec.STRING: str,
+    codec.TENSOR: Tensor,
+    codec.GRAPH: Graph,
+}
+_ATTR_TYPES |= dict.fromkeys((codec.FLOATS, codec.INTS, codec.STRINGS), tuple)
 _SCHEMA_DTYPES = {name: dtype for dtype, name in _SCHEMA_NAMES.items()}
 
 
@@ -47,6 +56,9 @@ class Schema:
         self.has_body: bool = record["has_body"]
         self.inputs: list[str] = record["inputs"]  # Each port's type variable; the last may repeat.
         self.outputs: list[str] = record["outputs"]
+        self.required: list[int] = record["required"]
+        self.max_inputs: int = record["max_inputs"]
+        self.output_counts = range(record["min_outputs"], record["max_outputs"] + 1)
         self.types: dict[str, list[str]] = record["types"]
         self.kernels: dict[str, list[str]] = record["kernels"]  # The types that ONNX Runtime runs it on.
         self.attr_kinds: dict[str, int] = {name: kind for name, (kind, _) in record["attrs"].items()}
@@ -94,6 +106,19 @@ class Onnx(Dialect):
     def defaults(self, node: Node) -> Mapping[str, Any]:
         schema = self.schema_of(node)
         return schema.defaults if schema else {}
+
+    def check_form(self, node: Node) -> Mapping[str, Any]:
+        schema, inputs = self.schema_of(node), node.inputs
+        if schema is None:
+            return {}
+        fits = len(inputs) <= schema.max_inputs and len(node.outputs) in schema.output_counts
+        for position in schema.required:
+            fits = fits and position < len(inputs) and inputs[position] is not None
+        require(fits, "its inputs or outputs do not fit its schema")
+        for name, value in node.attrs.items():
+            wanted = _ATTR_TYPES.get(schema.attr_kinds.get(name, 0), object)
+            require(isinstance(value, (wanted, Parameter)), "an attribute is of the wrong kind")
+        return schema.defaults
 
     def is_implied(self, node: Node, attr: str) -> bool:
         return attr == "consumed_inputs" or (attr == "type" and node.domain == STRUCTURAL)

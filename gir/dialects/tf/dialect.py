@@ -63,6 +63,13 @@ class TensorFlow(Dialect):
         signature = self.signature(node.op_type)
         return signature.defaults if signature else {}
 
+    def check_form(self, node: Node) -> Mapping[str, Any]:
+        signature = self.signature(node.op_type)
+        if signature is None:
+            return {}
+        signature.check(len(node.inputs), node.attrs)
+        return signature.defaults
+
     def is_implied(self, node: Node, attr: str) -> bool:
         if attr.startswith("_"):
             return attr != "_kernel"  # That one selects another implementation.

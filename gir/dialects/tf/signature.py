@@ -6,13 +6,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from gir import dtypes
-from gir.attributes import ReferenceDType
+from gir.attributes import FunctionRef, Parameter, ReferenceDType, ShapeAttr
 from gir.dialects.tf import codec
 from gir.dtypes import DType
 from gir.errors import require
+from gir.tensor import Tensor
 from gir.types import Type
 
 MAX_PORTS = 1 << 20
+_ATTR_TYPES: dict[str, type | tuple[type, ...]] = {
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "string": str,
+    "list": tuple,
+    "tensor": Tensor,
+    "type": (DType, ReferenceDType),
+    "shape": ShapeAttr,
+    "func": FunctionRef,
+}
 
 
 class Port(NamedTuple):
@@ -70,6 +82,15 @@ class OpSignature:
 
     def types(self, ports: Sequence[Port], attrs: Mapping[str, Any]) -> list[Type]:
         return [codec.port_type(dtype) for port in ports for dtype in self._dtypes(port, attrs)]
+
+    def check(self, input_count: int, attrs: Mapping[str, Any]) -> None:
+        """Decline unless a node's inputs and attributes are of the number and kinds declared."""
+        for name, value in attrs.items():
+            wanted = _ATTR_TYPES.get(self.attr_kinds.get(name, "").partition("(")[0], object)
+            require(isinstance(value, (wanted, Parameter)), "an attribute is of the wrong kind")
+        if input_count != len(self.inputs):
+            fits = input_count == sum(len(self._dtypes(port, attrs)) for port in self.inputs)
+            require(fits, "its inputs do not fit its signature")
 
     def output_labels(self, attrs: Mapping[str, Any]) -> list[str]:
         """How a function's body refers to each result, after the node's name."""
