@@ -1,0 +1,62 @@
+"""Check gir on seeded random graphs against TensorFlow and ONNX Runtime, and shrink each one that fails.
+
+    python scripts/try_random_graphs.py onnx --count 1000
+    python scripts/try_random_graphs.py tf --first 123 --count 1 --keep failures/
+"""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import gir
+from gir.passes import registry
+
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from random_graphs import generator, trials
+
+
+def describe(format: str, seed: int, check: str, folder: Path | None) -> str:
+    steps = trials.shrink(format, seed, check)
+    case = generator.generate(format, seed, steps)
+    failure = trials.trial(format, seed, steps=steps, checks=[check])
+    options = trials.options_for(case, format, seed)
+    model = gir.load(case.message)
+    text = f"{failure and failure.message.strip()}\n{trials.blame(case, options, check)}\n{options} {model.opsets}"
+    if folder:
+        stem = folder / f"{format}_{seed}"
+        gir.save(model, stem.with_suffix(".onnx" if format == "onnx" else ".pb"))
+        for sample, feeds in enumerate(case.feeds):
+            np.savez(f"{stem}_{sample}.npz", **feeds)
+        stem.with_suffix(".txt").write_text(f"{text}\n{model}\n")
+    return text if folder else f"{text}\n{model}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("format", choices=("onnx", "tf"))
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--checks", nargs="+", choices=trials.CHECKS, default=list(trials.CHECKS))
+    parser.add_argument("--keep", type=Path, help="a folder for the graphs that fail, and their inputs")
+    args = parser.parse_args()
+    tally, failures = trials.Tally(Counter(), Counter()), 0
+    for seed in range(args.first, args.first + args.count):
+        if failure := trials.trial(args.format, seed, tally, checks=args.checks):
+            failures += 1
+            print(f"== {args.format} {seed} fails {failure.check}", flush=True)
+            print(describe(args.format, seed, failure.check, args.keep), flush=True)
+    rules = [rule.name for rules in registry.default_rule_sets() for rule in rules.rules]
+    print("refused:", dict(tally.refused.most_common(20)))
+    print("never fired:", *(name for name in rules if not tally.fired[name]))
+    print(f"{args.count} graphs, {failures} failed")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
