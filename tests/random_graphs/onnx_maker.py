@@ -65,8 +65,8 @@ class OnnxMaker(Maker):
 
     def _body(self, build, *dtypes, like=()):
         """The nodes, inputs and outputs of a nested graph. Its last inputs are like these outer values."""
-        outer, self.nodes = self.nodes, []
         inputs = [Val(self, next(self._names), False, x and x.arrays) for x in (*[None] * len(dtypes), *like)]
+        outer, self.nodes = self.nodes, []
         try:
             with self.inside():
                 outputs = [self._node("Identity", [result.handle]) for result in build(*inputs)]

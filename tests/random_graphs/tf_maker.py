@@ -8,6 +8,7 @@ import referees
 from random_graphs.makers import I32, I64, Maker, Unfit, Val
 
 tf = referees.tensorflow()
+tf.logging.set_verbosity(tf.logging.ERROR)
 
 RENAMED = {
     **{"Sub": tf.subtract, "Mul": tf.multiply, "Div": tf.realdiv, "Neg": tf.negative, "Max": tf.maximum},
@@ -78,9 +79,11 @@ class TfMaker(Maker):
             return function(*inputs, **attrs)
 
     def _nested(self, build, like=()):
+        known = [x.arrays for x in like]
+
         def body(*handles):
             with self.inside():
-                values = (Val(self, handle, False, x.arrays) for handle, x in zip(handles, like, strict=True))
+                values = (Val(self, handle, False, arrays) for handle, arrays in zip(handles, known, strict=True))
                 return [result.handle for result in build(*values)]
 
         return body
@@ -97,9 +100,10 @@ class TfMaker(Maker):
         return self._flow(lambda: tf.cond(condition.handle, self._nested(then), self._nested(otherwise)))
 
     def loop(self, trips, carried, step):
+        body = self._nested(step, carried)
+
         def build():
             start = [tf.zeros_like(trips.handle), *(x.handle for x in carried)]
-            body = self._nested(step, carried)
             return tf.while_loop(lambda i, *xs: i < trips.handle, lambda i, *xs: [i + 1, *body(*xs)], start)[1:]
 
         return self._flow(build)
