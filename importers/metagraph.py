@@ -8,14 +8,16 @@ from pathlib import Path
 
 from gir import storage, wire
 from gir.dialects.tf import envelope as fields
+from gir.dialects.tf import references
+from gir.dialects.tf.checkpoint import SAVED_MODEL_PREFIX
 from gir.dialects.tf.codec import messages
 from gir.dialects.tf.envelope import MetaGraphEnvelope, SavedModelEnvelope
 from gir.errors import GirError
+from gir.importers.checkpoint import checkpoint_among
 from gir.importers.folder import path_within
 from gir.importers.graphdef import read_graph_def
-from gir.model import Model, Signature
-from gir.node import Pin
-from gir.storage import File, Stored
+from gir.model import Model
+from gir.storage import File, Span, Stored
 
 _META_INFO = 1
 
@@ -24,16 +26,7 @@ def read_meta_graph(model: Model, data: Stored) -> None:
     envelope = model.envelope = MetaGraphEnvelope(data)
     read_graph_def(model, (envelope.shell.payloads.pop(fields.META_GRAPH_GRAPH, None) or [b""])[-1])
 
-    def pin(name: str) -> Pin | None:
-        target = model.graph.find_value(name) or model.graph.find_node(name)
-        if target is not None and name not in envelope.references:
-            envelope.references[name] = model.graph.pin(target, "signature", name)
-        return envelope.references.get(name)
-
-    for key, signature in sorted(envelope.shell.message.signature_def.items()):
-        sides = (signature.inputs, signature.outputs)
-        inputs, outputs = ({k: found for k in sorted(side) if (found := pin(side[k].name))} for side in sides)
-        model.signatures[key] = Signature(inputs, outputs)
+    references.pin_all(model)
 
 
 def read_saved_model(model: Model, data: Stored, is_text: bool, tags: Sequence[str] | None) -> None:
@@ -46,7 +39,10 @@ def read_saved_model(model: Model, data: Stored, is_text: bool, tags: Sequence[s
     read_meta_graph(model, meta_graphs[envelope.chosen])
     model.envelope.saved_model = envelope
     if model.path is not None:
-        _carry_files(envelope, model.path)
+        files = _carry_files(envelope, model.path)
+        stem = SAVED_MODEL_PREFIX
+        variables = {name.removeprefix(stem): file for name, file in files.items() if name.startswith(stem)}
+        model.checkpoint = envelope.checkpoint = checkpoint_among(model.path.parent / stem, variables)
 
 
 def _tags(meta_graph: Stored) -> list[str]:
@@ -64,8 +60,9 @@ def _choose(available: list[list[str]], wanted: Sequence[str] | None) -> int:
     return 0
 
 
-def _carry_files(envelope: SavedModelEnvelope, model_file: Path) -> None:
+def _carry_files(envelope: SavedModelEnvelope, model_file: Path) -> dict[str, Span]:
     root = model_file.parent
+    files = {}
     for folder, subfolders, names in os.walk(root):
         subfolders.sort()
         linked = [name for name in subfolders if Path(folder, name).is_symlink()]
@@ -75,4 +72,6 @@ def _carry_files(envelope: SavedModelEnvelope, model_file: Path) -> None:
         for name in sorted(names):
             location = Path(folder, name).relative_to(root).as_posix()
             if location != model_file.name and (path := path_within(model_file, location)).is_file():
-                envelope.files[location] = File(path).whole()
+                files[location] = File(path).whole()
+    envelope.files.update(files)
+    return files

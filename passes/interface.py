@@ -2,52 +2,209 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from gir import sizes
 from gir.edit import Edit
-from gir.errors import Decline, GirError
+from gir.errors import Decline, GirError, did_you_mean
 from gir.graph import Graph
-from gir.node import Node, Value
+from gir.model import Model, Signature
+from gir.node import Node, Pin, Value
 from gir.ops.sources import Constant, Identity, Input
 from gir.passes.registry import Context
 from gir.types import Type
 
+if TYPE_CHECKING:
+    from gir.dialects.tf.envelope import MetaGraphEnvelope
+
+INPUT_ROLE = "input"
+
 
 def settle_outputs(context: Context) -> None:
-    """Pin what must survive: the named outputs, else those that the model declares, else every sink."""
+    """Pin what must survive: the named outputs, else those that the model declares, else every sink.
+
+    Afterwards the options name tensors, where they may have named a signature's keys.
+    """
     model, graph = context.model, context.model.graph
-    if context.options.outputs:
-        graph.set_outputs(
-            dict.fromkeys(graph.find_value(name) or _effect(graph, name) for name in context.options.outputs)
-        )
+    if context.options.signatures or context.options.inputs or context.options.outputs or context.options.input_shapes:
+        _choose_signatures(model, context.options.signatures)
+        _translate_keys(context)
+        drop_object_graph(context)
+    options = context.options
+    inputs = [graph.value(name) for name in options.inputs]
+    if options.outputs:
+        graph.set_outputs(dict.fromkeys(graph.find_value(name) or _effect(graph, name) for name in options.outputs))
     elif not (graph.outputs or graph.control_outputs or model.signatures):
-        context.outputs_named = False
-        for node in graph.sinks():
-            targets: Sequence[Value | Node] = [*node.outputs] or [node]
-            for target in targets:
-                graph.add_output(target)
-    for name in context.options.inputs:
-        value = graph.value(name)
-        if not isinstance(value.op, Input) and not value.fed:
-            # Named inputs are never constants, and keep their names, even if no pass cuts the graph there.
-            value.fed, value.node.inferred = True, False
-            value._tensor = value._entries = None
-            graph.pin(value, "input", keeps=True)
-            model.graph.forget_types()
+        _guess_outputs(context)
+    if options.inputs or options.outputs:
+        _drop_broken_signatures(context, inputs)
+        _pin_inputs(graph, inputs)
+    if _signatures_give_the_names(model, options.target_format or ""):
+        for pin in (pin for signature in model.signatures.values() for pin in signature.outputs.values()):
+            pin.fixed = False
 
 
 def _effect(graph: Graph, name: str) -> Node:
     return graph.find_node(name.removeprefix("^")) or graph.value(name).node
 
 
+def _meta_graph(model: Model) -> MetaGraphEnvelope | None:
+    envelope: MetaGraphEnvelope | None = model.envelope if model.dialect.name == "tf" else None
+    return envelope
+
+
+def _signatures_give_the_names(model: Model, target_format: str) -> bool:
+    return target_format.startswith("onnx") or (target_format.startswith("graphdef") and model.format == "saved_model")
+
+
+def _guess_outputs(context: Context) -> None:
+    graph, envelope = context.model.graph, _meta_graph(context.model)
+    collected: dict[str, list[Value | Node]] = {}
+    if envelope is not None:
+        for key, collection in sorted(envelope.shell.message.collection_def.items()):
+            pins = (envelope.references.get(("collection", name)) for name in collection.node_list.value)
+            collected[key] = [pin.target for pin in pins if pin is not None and pin.target is not None]
+    targets: Sequence[Value | Node] = collected.get("train_op", ())
+    if not targets:
+        context.outputs_named = False
+        targets = graph.sinks()
+        # A caller may look any of these up, to fetch it or to feed it.
+        for target in (target for targets in collected.values() for target in targets):
+            graph.pin(target, "collection")
+            if isinstance(target, Value) and target.node.op_type == "Const":
+                _feed(graph, [target])
+    ports = (port for target in targets for port in (target.outputs if isinstance(target, Node) else ()) or [target])
+    graph.set_outputs(dict.fromkeys(ports))
+
+
+def _feed(graph: Graph, values: Iterable[Value]) -> None:
+    """Note that the caller may supply these, so that nothing is assumed from their producers."""
+    new = [value for value in values if not value.fed and value.node.op_type not in graph.dialect.input_op_types]
+    for value in new:
+        value.fed = True
+    if any(value.node.inferred for value in new):
+        graph.forget_types()
+
+
+def _pin_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
+    """Named inputs are never constants, and keep their names, even if no pass cuts the graph there."""
+    for pin in [pin for value in graph.inputs for pin in value.pins if pin.role == INPUT_ROLE]:
+        graph.unpin(pin)
+    _feed(graph, inputs)
+    for value in inputs:
+        graph.pin(value, INPUT_ROLE)
+
+
+# Signatures
+
+
+def _choose_signatures(model: Model, keys: Sequence[str]) -> None:
+    for key in keys:
+        if key not in model.signatures:
+            offered = f"; it has {', '.join(model.signatures)}" if model.signatures else "; it has none"
+            raise GirError(f"the model has no signature {key!r}{did_you_mean(key, model.signatures) or offered}")
+    if keys:
+        for key in [key for key in model.signatures if key not in keys]:
+            drop_signature(model, key)
+        if (envelope := _meta_graph(model)) is not None:
+            described = envelope.shell.message.signature_def
+            envelope.signature_keys.update(key for key in described if not key.startswith("__saved_model_"))
+
+
+def drop_signature(model: Model, key: str) -> None:
+    inputs, outputs = model.signatures.pop(key)
+    fed = [pin.value for pin in inputs.values() if pin.value.fed]
+    for pin in [*inputs.values(), *outputs.values()]:
+        model.graph.unpin(pin)
+    still_fed = {pin.target for signature in model.signatures.values() for pin in signature.inputs.values()}
+    for value in fed:
+        if value not in still_fed and all(pin.role in ("signature", "collection") for pin in value.pins):
+            value.fed, value.node.inferred = False, False
+
+
+def _translate_keys(context: Context) -> None:
+    model, options = context.model, context.options
+    # The default signature comes last, so that its keys prevail.
+    signatures = [model.signatures[key] for key in sorted(model.signatures, key="serving_default".__eq__)]
+    inputs, outputs = (
+        {key: pin.target.name for signature in signatures for key, pin in signature[side].items() if pin.target}
+        for side in (0, 1)
+    )
+    context.options = options._replace(
+        inputs=[inputs.get(name, name) for name in options.inputs],
+        outputs=[outputs.get(name, name) for name in options.outputs],
+        input_shapes={inputs.get(name, name): shape for name, shape in options.input_shapes.items()},
+    )
+    for signature in signatures:
+        if options.outputs and signature.outputs.keys() >= set(options.outputs):
+            for key in signature.outputs.keys() - set(options.outputs):
+                model.graph.unpin(signature.outputs.pop(key))
+
+
+def _drop_broken_signatures(context: Context, inputs: Collection[Value]) -> None:
+    model, graph = context.model, context.model.graph
+    if not model.signatures:
+        return
+    cuts = {value for value in inputs if value.node.op_type not in graph.dialect.input_op_types}
+    kept = _reach(graph.outputs + graph.control_outputs, cuts) if context.options.outputs else None
+    for key, signature in list(model.signatures.items()):
+        own = _inputs_of(signature)
+        reached = _reach(signature.outputs.values(), own | cuts)
+        lost = [name for name, pin in signature.outputs.items() if kept is not None and pin.node not in kept]
+        unfed = [value for value in inputs if value in cuts - own and any(node in reached for node in value.consumers)]
+        if lost or unfed:
+            why = f"its output {lost[0]!r} is not kept" if lost else f"it does not feed the new input {unfed[0].name!r}"
+            context.note(f"the signature {key!r} was dropped, because {why}")
+            for pin in signature.outputs.values() if kept is None else ():
+                if pin.target is not None and all(other.target is not pin.target for other in graph.outputs):
+                    graph.add_output(pin.target)
+            drop_signature(model, key)
+
+
+def _inputs_of(signature: Signature) -> set[Value]:
+    return {pin.value for pin in signature.inputs.values()}
+
+
+def _reach(pins: Iterable[Pin], fed: Collection[Value]) -> set[Node]:
+    """The nodes that must run for these pins, given the fed values."""
+    pending = [pin.node for pin in pins if pin.node is not None and pin.target not in fed]
+    found = set(pending)
+    while pending:
+        node = pending.pop()
+        for source in (*(value.node for value in node.inputs if value and value not in fed), *node.controls):
+            if source not in found:
+                found.add(source)
+                pending.append(source)
+    return found
+
+
+def drop_object_graph(context: Context) -> None:
+    """Leave a TensorFlow 2 SavedModel with only its signatures."""
+    envelope = _meta_graph(context.model)
+    if envelope is None or not envelope.has_object_graph:
+        return
+    envelope.shell.message.ClearField("object_graph_def")
+    if envelope.saved_model is not None:
+        envelope.saved_model.serving_only = True
+        envelope.saved_model.files.pop("keras_metadata.pb", None)
+    if not (context.options.target_format or "").startswith(("onnx", "graphdef")):
+        context.note(
+            "the object graph is gone: the result serves its signatures, but not `model(x)` or further training"
+        )
+
+
+# Cutting
+
+
 def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None) -> None:
     """Make real inputs of the tensors named in `inputs`, with these types or else the inferred ones."""
     graph, options = context.model.graph, context.options
     named = [graph.value(name) for name in options.inputs]
-    for node in dict.fromkeys(value.node for value in named if not isinstance(value.op, Input)):
+    cuts = [value for value in named + _always_fed(context.model, named) if value.fed]
+    for node in dict.fromkeys(value.node for value in cuts if not isinstance(value.op, Input)):
         try:
-            _cut(node, [value for value in node.outputs if value.fed], declared or {})
+            _cut(node, [value for value in node.outputs if value in cuts], declared or {})
         except Decline as reason:
             raise GirError(f"cannot make an input of {node.title!r}: {reason}") from None
     if named and graph.dialect.names_values:
@@ -57,29 +214,40 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
         _set_shape(graph, graph.value(name), shape)
 
 
+def _always_fed(model: Model, named: Collection[Value]) -> list[Value]:
+    """The inputs of signatures that lie within the graph, and that no caller lets it compute."""
+    inner = [pin.value for s in model.signatures.values() for pin in s.inputs.values() if pin.value.node.inputs]
+    if not inner:
+        return []
+    computed = _reach(model.graph.outputs + model.graph.control_outputs, {*named, *inner})
+    for signature in model.signatures.values():
+        computed |= _reach(signature.outputs.values(), _inputs_of(signature))
+    return [value for value in inner if value.node not in computed]
+
+
 def _cut(node: Node, fed: list[Value], declared: Mapping[Value, Type]) -> None:
     graph = node.graph
     by_port = not graph.dialect.names_values and len(node.outputs) > 1 and fed != [node.output]
-    others_needed = any(value.used and not value.fed for value in node.outputs)
+    others_needed = any(value.used and value not in fed for value in node.outputs)
     if (others_needed and not graph.dialect.names_values) or (by_port and node.op.branches):
         return  # The node must stay for its other results; the runtime accepts a feed for these all the same.
     with Edit(graph, node, "cut") as edit:
         edit.changes_types = edit.drops_order = True
         types = [declared.get(value) or Type(value.dtype, value.shape) for value in node.outputs]
-        inputs = [edit.input(kind) if value.fed else None for value, kind in zip(node.outputs, types, strict=True)]
+        inputs = [edit.input(kind) if value in fed else None for value, kind in zip(node.outputs, types, strict=True)]
         if by_port:
             # Only a node with as many ports can bear a name such as `node:1`.
             ports = inputs[: fed[-1].index + 1]
             inputs = list(edit.native_node("IdentityN", [port or inputs[fed[0].index] for port in ports], {}).outputs)
         for value, new in zip(node.outputs, inputs, strict=False):
-            if value.fed and new is not None:
+            if value in fed and new is not None:
                 new.fed, new._type = by_port, types[value.index]
                 edit.replace(value, new)
-    for pin in [pin for new in edit.replacements.values() for pin in new.pins if pin.role == "input" and not by_port]:
-        graph.unpin(pin)
 
 
 def _set_shape(graph: Graph, value: Value, shape: Sequence[int | str]) -> None:
+    if value.fed and value.node.op_type == "IdentityN":
+        value = value.node.inputs[value.index] or value
     if not isinstance(value.op, Input):
         raise GirError(f"{value.name!r} is not an input; name it in --inputs to cut the graph there")
     if value.shape is not None and len(value.shape) != len(shape):
@@ -98,14 +266,12 @@ def _size(size: int | str) -> sizes.Dim:
 def freeze_defaults(context: Context) -> None:
     """Turn inputs that have a default into that default, where the user has said that they will not be fed."""
     model, graph, options = context.model, context.model.graph, context.options
-    fed = {graph.value(name) for name in options.inputs}
-    if not options.inputs:
-        fed = {pin.value for signature in model.signatures.values() for pin in signature.inputs.values()}
     if not (options.inputs or model.signatures or options.freeze_defaults):
         return
+    fed = {graph.value(name) for name in options.inputs}.union(*map(_inputs_of, model.signatures.values()))
     for value in [value for value in graph.inputs if value not in fed and value.node.operands]:
         default = value.node.operands[0]
-        if isinstance(default.op, Constant) and default.tensor is None:
+        if (isinstance(default.op, Constant) and default.tensor is None) or not value.node.alive:
             continue
         try:
             with Edit(graph, value.node, "freeze_default") as edit:

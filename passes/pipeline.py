@@ -1,13 +1,15 @@
-"""Running passes in order."""
+"""Running passes in order, and the order in which `optimize` runs them."""
 
 from __future__ import annotations
 
+import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gir.errors import GirError
 from gir.passes import registry
+from gir.passes.inline import drop_unused_functions
 from gir.passes.interface import settle_outputs
 from gir.passes.prune import remove_unneeded
 from gir.passes.registry import Context, graph_pass
@@ -17,6 +19,7 @@ class Step(NamedTuple):
     name: str
     parameters: Mapping[str, Any] = {}
     ignore_errors: bool = False  # If it fails, the model is left exactly as it was.
+    when: Callable[[Context], object] | None = None  # Whether it has anything to do, asked when its turn comes.
 
 
 class StepReport(NamedTuple):
@@ -27,7 +30,36 @@ class StepReport(NamedTuple):
 
 Hook = Callable[[Step, Context], None]
 
-OPTIMIZE = (Step("extract"), Step("simplify"))
+_FREEZING = "gir.passes.tf.freeze"
+# Where the default steps are. Looking for a pass that is not registered yet would import all of them.
+_MODULES = {
+    "remove_saver": _FREEZING,
+    "freeze": _FREEZING,
+    "layout": "gir.passes.layout",
+    "lower_precision": "gir.passes.precision",
+}
+
+
+def _may_freeze(context: Context) -> bool:
+    return context.model.dialect.name == "tf" and "freeze" not in context.skipped
+
+
+def _has_frozen(context: Context) -> bool:
+    return _may_freeze(context) and context.model.checkpoint is not None
+
+
+OPTIMIZE = (
+    Step("extract"),
+    Step("remove_saver", when=_may_freeze),
+    Step("inline", when=lambda context: context.model.functions),
+    Step("freeze", when=_may_freeze),
+    Step("simplify"),
+    Step("refreeze", when=_has_frozen),
+    Step("layout"),
+    Step("simplify", when=lambda context: context.trace.fired["layout"]),
+    Step("lower_precision", when=lambda context: context.options.dtype),
+)
+FREEZE = (Step("extract"), Step("freeze"))
 
 
 @graph_pass()
@@ -35,33 +67,57 @@ def simplify(context: Context) -> None:
     """Run every default rule set, to one fixed point."""
     context.rewrite(*(rules for rules in registry.default_rule_sets() if rules.name not in context.skipped))
     remove_unneeded(context.model)
+    drop_unused_functions(context.model)
+
+
+@graph_pass()
+def refreeze(context: Context) -> None:
+    """Freeze the variables whose writers went with a branch that is never taken, and simplify, until none is left."""
+    while True:
+        frozen = context.trace.fired["freeze"]
+        _find("freeze").function(context)
+        if context.trace.fired["freeze"] == frozen or "simplify" in context.skipped:
+            break
+        simplify(context)
 
 
 def run(context: Context, steps: Sequence[Step], after: Hook | None = None) -> list[StepReport]:
     """Run the steps on the context's model, and call `after` following each."""
     model = context.model
-    passes = [registry.find(step.name) for step in steps]
+    for step in steps:
+        if step.name not in _MODULES:
+            registry.find(step.name)  # Refuse a misspelled one before any work is done.
     settle_outputs(context)
     reports = []
-    for step, entry in zip(steps, passes, strict=True):
-        if step.name in context.skipped:
+    for step in steps:
+        if step.name in context.skipped or (step.when is not None and not step.when(context)):
             continue
         start = time.perf_counter()
+        context.trace.begin(step.name, model)
         if not step.ignore_errors:
-            _run_step(context, step, entry)
+            _run_step(context, step)
         else:
             try:
                 with model.transaction():
-                    _run_step(context, step, entry)
+                    _run_step(context, step)
             except GirError as error:
                 context.note(f"{step.name} failed and was skipped: {error}")
         reports.append(StepReport(step.name, time.perf_counter() - start, model.operator_counts().total()))
         if after is not None:
             after(step, context)
+    if any(report.name == "freeze" for report in reports):
+        importlib.import_module(_FREEZING).report_variables(context)
     return reports
 
 
-def _run_step(context: Context, step: Step, entry: registry.Pass) -> None:
+def _find(name: str) -> registry.Pass:
+    if name in _MODULES:
+        importlib.import_module(_MODULES[name])
+    return registry.find(name)
+
+
+def _run_step(context: Context, step: Step) -> None:
+    entry = _find(step.name)
     if entry.dialect not in (None, context.model.dialect.name):
         raise GirError(f"{step.name} is only for {entry.dialect} models")
     entry.function(context, **step.parameters)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gir.edit import Edit
 from gir.errors import Decline
 from gir.graph import Graph
 from gir.model import Model
-from gir.node import Node
+from gir.node import Node, Value
 from gir.ops.base import Effect
 from gir.ops.sources import Identity, Input
 from gir.passes.interface import cut_at_inputs, freeze_defaults
@@ -23,12 +25,18 @@ def extract(context: Context) -> None:
     narrowed = bool(options.inputs or options.outputs or context.model.signatures)
     remove_unneeded(context.model, drop_effects=bool(options.outputs))
     if narrowed:
-        named = {graph.value(name) for name in options.inputs}
-        for value in list(graph.inputs):
-            if value not in named and not value.node.used:
-                sources = value.node.sources()
-                graph.remove(value.node)
-                graph.remove_unused(sources)
+        remove_unused_inputs(graph, graph.inputs)
+
+
+def remove_unused_inputs(graph: Graph, inputs: Sequence[Value]) -> None:
+    """Remove those of these inputs that nothing uses, and then whatever only their defaults needed."""
+    nodes = [value.node for value in inputs]
+    while unused := [node for node in nodes if node.alive and not node.used]:
+        has_defaults = any(node.inputs or node.controls for node in unused)
+        for node in unused:
+            graph.remove(node)
+        if has_defaults:
+            remove_unneeded_nodes(graph, graph.dialect.runs_unused_nodes)
 
 
 @graph_pass()
@@ -60,10 +68,13 @@ def remove_unneeded(model: Model, drop_effects: bool = False) -> None:
     """Remove each node that no pin needs. Inputs stay, and so do effects wherever they would run unasked."""
     for graph in reversed(list(model.graphs())):
         runs_effects = graph is not model.graph or (model.dialect.runs_unused_nodes and not drop_effects)
-        needed = _needed(graph, runs_effects)
-        unneeded = [node for node in graph.nodes if node not in needed]
-        for node in unneeded:
-            graph.remove(node)
+        remove_unneeded_nodes(graph, runs_effects)
+
+
+def remove_unneeded_nodes(graph: Graph, runs_effects: bool = False) -> None:
+    needed = _needed(graph, runs_effects)
+    for node in [node for node in graph.nodes if node not in needed]:
+        graph.remove(node)
 
 
 def _needed(graph: Graph, runs_effects: bool) -> set[Node]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
+from gir.dialects.tf.checkpoint import Checkpoint, Entry
 from gir.dialects.tf.codec import PRODUCER, messages
 from gir.model import Envelope, Model
 from gir.node import Node, Pin
@@ -32,8 +35,19 @@ class FunctionEnvelope(Envelope):
 class MetaGraphEnvelope(Envelope):
     def __init__(self, source: Stored = b"") -> None:
         self.shell = Shell(messages.MetaGraphDef, source, {META_GRAPH_GRAPH})
-        self.references: dict[str, Pin] = {}  # For each name in a signature, a collection, the saver or an asset.
+        # By role and name: each name in a collection, the saver or an asset. The message keeps the old spelling.
+        self.references: dict[tuple[str, str], Pin] = {}
+        self.signature_keys: set[str] = set()  # Those of the message's signatures that `Model.signatures` stands for.
+        self.restored: dict[Hashable, Entry] | None = None  # By variable, once the saver has been read.
+        self.saver_removed = False
         self.saved_model: SavedModelEnvelope | None = None
+
+    def pins(self, *roles: str) -> list[Pin]:
+        return [pin for pin in self.references.values() if pin.role in roles and pin.target is not None]
+
+    @property
+    def has_object_graph(self) -> bool:
+        return bool(self.shell.message.HasField("object_graph_def"))
 
 
 class SavedModelEnvelope(Envelope):
@@ -43,6 +57,12 @@ class SavedModelEnvelope(Envelope):
         self.is_text = False
         self.files: dict[str, Piece] = {}  # Variables, assets and all else in the folder, by relative path.
         self.folders: list[str] = []
+        self.checkpoint: Checkpoint | None = None  # The one among those files.
+        self.serving_only = False  # Whether it has lost what further training needs.
+
+    @property
+    def has_other_meta_graphs(self) -> bool:
+        return len(self.shell.payloads.get(SAVED_MODEL_META_GRAPH, ())) > 1
 
 
 def meta_graph_of(model: Model) -> MetaGraphEnvelope:
@@ -51,6 +71,11 @@ def meta_graph_of(model: Model) -> MetaGraphEnvelope:
         model.envelope = MetaGraphEnvelope()
     envelope: MetaGraphEnvelope = model.envelope
     return envelope
+
+
+def saved_model_of(model: Model) -> SavedModelEnvelope | None:
+    """The SavedModel that a model of either dialect came from, if it did."""
+    return model.envelope.saved_model if isinstance(model.envelope, MetaGraphEnvelope) else None
 
 
 def new_graph_def() -> GraphDefEnvelope:

@@ -1,0 +1,211 @@
+"""Turning variables into constants, and removing the machinery that saves, restores and initializes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from gir import dtypes
+from gir.dialects.tf import state
+from gir.dialects.tf.envelope import meta_graph_of
+from gir.dialects.tf.references import FILENAME, KEEPING_ROLES, SAVER
+from gir.edit import Edit
+from gir.errors import GirError
+from gir.model import Model
+from gir.node import Node
+from gir.passes.inline import drop_unused_functions
+from gir.passes.interface import drop_object_graph
+from gir.passes.prune import remove_unneeded_nodes, remove_unused_inputs
+from gir.passes.registry import Context, graph_pass
+from gir.passes.tf import saver
+from gir.passes.tf.handles import Handles, Substitution, Web
+from gir.passes.tf.initializers import Initializers
+from gir.tensor import Tensor
+
+_LISTED = 4
+_SNAPSHOT_SUFFIXES = ("/read", "/Read/ReadVariableOp", "/Read/Identity")
+
+
+@graph_pass()
+def remove_saver(context: Context) -> None:
+    """Remove the saver, the object graph, and the initializers of whatever the outputs do not use.
+
+    Variables that stay get a new saver, with the same keys, when the model is written.
+    """
+    model = context.model
+    if not _has_state(model) or (model.envelope and model.envelope.restored is not None):
+        return
+    graph, envelope = model.graph, meta_graph_of(model)
+    if not context.outputs_named and (model.checkpoint is None or envelope.has_object_graph):
+        return  # Nothing says what the model is for, so all of it may be wanted.
+    drop_object_graph(context)
+    restoration = saver.Restoration(model)
+    envelope.restored = restoration.entries
+    saver.match_by_name(model, state.variables_of(model) + _captures(model))
+    for pin in envelope.pins(*KEEPING_ROLES):
+        pin.keeps = pin.fixed = False
+    if not context.outputs_named:
+        _unpin_machinery(model)
+    initializers = Initializers(model)
+    initializers.keep()
+    if any(map(initializers.uses, [*restoration.others, *restoration.assignments])) and envelope.pins(SAVER):
+        for pin in envelope.pins(SAVER, FILENAME):
+            pin.keeps = pin.fixed = True
+        context.note("the saver and the whole checkpoint stay, because the model needs more from them than variables")
+    else:
+        envelope.saver_removed = True
+        for pin in envelope.pins(SAVER, FILENAME):
+            graph.unpin(pin)
+        envelope.shell.message.ClearField("saver_def")
+    if (saved_model := envelope.saved_model) is not None:
+        saved_model.serving_only |= bool(restoration.entries)
+        if saved_model.has_other_meta_graphs:
+            context.note("the SavedModel's other metagraphs stay as they are, with the variables that they need")
+    sweep(model)
+
+
+def _has_state(model: Model) -> bool:
+    if model.dialect.name != "tf":
+        return False
+    has_envelope = model.envelope is not None or model.checkpoint is not None
+    return has_envelope or any(node.op_type in state.STATE for node in model.graph.nodes)
+
+
+def _captures(model: Model) -> list[Node]:
+    """The graph of a traced function takes the variables that it captures as inputs."""
+    inputs = (value.node for value in model.graph.inputs if not value.node.inputs)
+    return [node for node in inputs if node.attrs.get("dtype") is dtypes.resource]
+
+
+def _unpin_machinery(model: Model) -> None:
+    """Of the sinks that were taken for outputs, let go of those that only save, restore or initialize."""
+    graph = model.graph
+    machinery = machinery_of(model)
+    targets = (pin.target for pin in graph.outputs + graph.control_outputs if pin.node not in machinery)
+    graph.set_outputs([target for target in targets if target is not None])
+
+
+def machinery_of(model: Model) -> set[Node]:
+    initializers = Initializers(model)
+    found = {*initializers.on_load, *initializers.on_request, *initializers.groups}
+    found.update(pin.node for pin in model.envelope.pins(*KEEPING_ROLES))
+    saving: set[Node] = set()
+    for node in model.graph.sorted():
+        if node.op_type in saver.SAVES | saver.RESTORES or any(source in saving for source in node.predecessors()):
+            saving.add(node)
+        elif node.op_type in state.INITIALIZATION_TESTS or _is_snapshot(node):
+            found.add(node)
+    return found | saving
+
+
+def _is_snapshot(node: Node) -> bool:
+    for suffix in _SNAPSHOT_SUFFIXES:
+        if node.name.endswith(suffix) and (variable := node.graph.find_node(node.name.removesuffix(suffix))):
+            return variable.op_type in state.VARIABLES
+    return False
+
+
+def sweep(model: Model) -> None:
+    """Remove what nothing holds any more, with the inputs that only that read."""
+    graph = model.graph
+    inputs = [value for value in graph.inputs if value.node.used]
+    remove_unneeded_nodes(graph)
+    remove_unused_inputs(graph, inputs)
+    drop_unused_functions(model)
+
+
+@graph_pass()
+def freeze(context: Context, *, only: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
+    """Replace variables by constants that hold their values from the checkpoint.
+
+    A variable stays, with its value, if anything that runs may write it. `only` and `exclude` name variables.
+    """
+    remove_saver(context)
+    model = context.model
+    if not _has_state(model) or model.checkpoint is None or model.envelope.restored is None:
+        return
+    variables = state.variables_of(model) + _captures(model)
+    if not variables:
+        return
+    saver.match_by_name(model, variables)
+    initializers = Initializers(model)
+    idle = {node for node in model.graph.nodes if node not in initializers.running}
+    webs = Handles(model, idle).webs(node for node in variables if node not in idle)
+    values = {node: saver.stored_value(model, node) for web in webs for node in web.variables}
+    wanted = [web for web in webs if all(n.name not in exclude and n.name in (only or [n.name]) for n in web.variables)]
+    frozen = {node: tensor for node, tensor in values.items() if tensor is not None}
+    webs = [web for web in wanted if web.obstacle is None and _has_values(model, web, frozen)]
+    frozen = {node: frozen[node] for web in webs for node in web.variables}
+    if idle:
+        initializers.keep(unwanted={state.state_key(node) for node in frozen})
+        sweep(model)
+        _leave_stand_ins(model, frozen)
+        webs = [web for web in Handles(model).webs(frozen) if web.obstacle is None]
+    substitution = Substitution(model)
+    try:
+        for web in webs:
+            edit = Edit(model.graph, web.variables[0], "freeze")
+            edit.then(partial(substitution.freeze, web, frozen))
+            context.trace.commit(edit)
+    finally:
+        substitution.finish()
+
+
+def _has_values(model: Model, web: Web, values: dict[Node, Tensor]) -> bool:
+    lacking = [node for node in web.variables if node not in values]
+    if lacking and model.envelope.saver_removed:
+        local = saver.variable_defs(model, ["local_variables"])
+        for node in lacking:
+            if node not in local and node.op_type in state.VARIABLES:
+                raise saver.absent(model, node)
+    if lacking:
+        return False
+    types = {values[node].dtype for node in web.variables}
+    for read in web.reads:
+        if len(types) == 1 and read.attrs.get("dtype", *types) not in types:
+            given = values[web.variables[0]].type
+            raise GirError(f"{read.name!r} reads a {read.attrs['dtype']} from {web.variables[0].name!r}, a {given}")
+    return len(types) == 1
+
+
+def _leave_stand_ins(model: Model, frozen: Iterable[Node]) -> None:
+    """A saver that must stay goes on restoring every variable that it did, so give it twins of those to be frozen."""
+    graph = model.graph
+    if not model.envelope.pins(SAVER):
+        return
+    roots = (node for node in graph.nodes if any(pin.keeps and pin.role not in (SAVER, FILENAME) for pin in node.pins))
+    wanted = graph.ancestors(roots)
+    for variable in frozen:
+        name = graph.fresh_name(f"{variable.name}/saved")
+        twin = graph.add(
+            Node(variable.op_type, name, (), {**variable.attrs, "shared_name": name}, device=variable.device)
+        )
+        graph.redirect(variable.output, twin.output, [use for use in variable.output.uses if use[0] not in wanted])
+
+
+def report_variables(context: Context) -> None:
+    """Say which variables stay, and why."""
+    model = context.model
+    variables = state.variables_of(model) if model.dialect.name == "tf" else []
+    if not variables:
+        return
+    if model.checkpoint is None:
+        context.note(f"{listing(variables)} kept, since there is no checkpoint; give one with --checkpoint to freeze")
+    elif model.envelope.restored is None:
+        context.note(f"{listing(variables)} kept, since the model has no signature; export it with one to freeze")
+    else:
+        running = Initializers(model).running
+        idle = {node for node in model.graph.nodes if node not in running}
+        webs = Handles(model, idle).webs(node for node in variables if node in running)
+        if blocked := [web for web in webs if web.obstacle is not None]:
+            names, obstacle = listing([node for web in blocked for node in web.variables]), blocked[0].obstacle
+            assert obstacle is not None
+            context.note(f"{names} kept as state that can change, as by the {obstacle.op_type} {obstacle.name!r}")
+        if others := [node for web in webs if web.obstacle is None for node in web.variables]:
+            context.note(f"{listing(others)} kept, not frozen")
+
+
+def listing(variables: Sequence[Node]) -> str:
+    names = ", ".join(repr(node.name) for node in variables[:_LISTED])
+    more = f" and {len(variables) - _LISTED} more" if len(variables) > _LISTED else ""
+    return f"the variable {names} is" if len(variables) == 1 else f"the variables {names}{more} are"
