@@ -113,10 +113,11 @@ def test_remainder_of_large_integers():
     check(*tf_case("tf.truncatemod(a, b), a // b", a=np.int64([2**60 + 1, -(2**60) - 3]), b=np.int64([7, 5])))
 
 
-def test_shifts_by_any_count():
-    a, b = np.uint32([[1], [0xF0000001]]), np.uint32([0, 1, 31, 32, 40])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64])
+def test_shifts_by_any_count(dtype):
+    a, b = np.array([[1], [-77]]).astype(dtype), np.array([-1, 0, 1, 31, 32, 40]).astype(dtype)
     check(*tf_case("tf.bitwise.left_shift(a, b), tf.bitwise.right_shift(a, b)", a=a, b=b))
-    check(*onnx_case('y = BitShift<direction="LEFT">(a, b) y1 = BitShift<direction="RIGHT">(a, b)', a=a, b=b))
+    check(*onnx_case('y = BitShift<direction="LEFT">(a, b) y1 = BitShift<direction="RIGHT">(a, b)', 28, a=a, b=b))
 
 
 @pytest.mark.parametrize(

@@ -191,16 +191,14 @@ def test_absorbing_operand_must_have_the_shape(shape, wanted):
         ("Unsqueeze(ReduceMean<keepdims=0>(x, c2), c2)", "ReduceMean"),
         ("Squeeze(ArgMax<axis=2>(x), c2)", "ArgMax"),
         ("Unsqueeze(ReduceMean<keepdims=0>(x, c2), c0)", KEPT),
-        ("ReduceMax<keepdims=0>(ReduceMax<keepdims=0>(x, c0), c1)", "ReduceMax"),
+        ("ReduceMax<keepdims=0>(ReduceMax<keepdims=0>(x, c2), c2)", "ReduceMax"),
+        ("ReduceMax(ReduceMax(x, c0), c2)", KEPT),
         ("ReduceSum(ReduceSum(x, c0), c2)", KEPT),
-        ("Sqrt(ReduceSum(Pow(x, 2), c2))", "ReduceL2"),
-        ("Log(ReduceSum(Exp(x), c2))", "Exp ReduceLogSum"),
-        ("ReduceSum(Abs(x), c2)", "ReduceL1"),
-        ("ReduceMean(Abs(x), c2)", KEPT),
+        ("Sqrt(ReduceSum(Pow(x, 2), c2))", KEPT),
     ],
 )
 def test_reductions(text, wanted):
-    check_onnx(text, wanted, x=random(3, 1, 4), **{f"c{axis}": [axis] for axis in range(3) if f"c{axis}" in text})
+    check_onnx(text, wanted, x=random(3, 1, 4, 2), **{f"c{axis}": [axis] for axis in range(3) if f"c{axis}" in text})
 
 
 @pytest.mark.parametrize(

@@ -1,34 +1,32 @@
-"""Reductions."""
+"""Reductions.
+
+Sums of squares and the like are left spelled out: ONNX Runtime's fused reductions take several times as long.
+"""
 
 from __future__ import annotations
 
 from gir.edit import Edit
 from gir.errors import require
 from gir.node import Node, Value
-from gir.ops.elementwise import Abs, Log, Mul, Pow, Sqrt, Square
 from gir.ops.reduction import (
     ArgExtreme,
     ReduceAll,
     ReduceAny,
-    ReduceL1,
-    ReduceL2,
-    ReduceLogSum,
     ReduceMax,
     ReduceMean,
     ReduceMin,
     ReduceProd,
     ReduceSum,
-    ReduceSumSquare,
     Reduction,
 )
 from gir.ops.shapes import Reshaping, Squeeze
 from gir.passes.registry import RuleSet
-from gir.passes.rules.operands import any_of, require_exact, unbroadcast
-from gir.patterns import Either, as_pattern
+from gir.passes.rules.operands import any_of, require_exact
+from gir.patterns import Either
 
 reductions = RuleSet(
     "reductions",
-    "Drop reductions of single elements, and absorb into a reduction the reshape or the function that goes with it.",
+    "Drop reductions of single elements, join successive ones, and absorb a reshape that restores or drops the axes.",
 )
 
 _SELECTING = (ReduceMax, ReduceMin, ReduceAny, ReduceAll)
@@ -60,25 +58,6 @@ def join_reductions(b: Edit, op: Reduction, inner: Value, x: Value) -> Value:
         require(x.dtype.is_float or not isinstance(op, ReduceMean), "a mean of integers rounds")
     done = first.axes_for(x.rank)
     left = [axis for axis in range(x.rank) if first.keepdims or axis not in done]
-    return b(op.over(x, (*done, *(left[axis] for axis in op.axes_for(len(left)))), op.keepdims), x)
-
-
-_SQUARE = Square.of("x") | Mul.of("x", "x") | Pow.of("x", as_pattern(2).named("two"))
-
-
-@reductions.rule(ReduceSum.of((_SQUARE | Abs.of("x")).named("term").used_once()))
-def absorb_term(b: Edit, op: Reduction, term: Value, x: Value, two: Value | None) -> Value:
-    return _fused(b, ReduceL1 if isinstance(term.op, Abs) else ReduceSumSquare, op, unbroadcast(x, two))
-
-
-@reductions.rule(
-    Sqrt.of(ReduceSumSquare.of("x").named("total").used_once()) | Log.of(ReduceSum.of("x").named("total").used_once())
-)
-def absorb_function(b: Edit, op: Sqrt | Log, total: Value, x: Value) -> Value:
-    assert isinstance(total.op, Reduction)
-    return _fused(b, ReduceL2 if isinstance(op, Sqrt) else ReduceLogSum, total.op, x)
-
-
-def _fused(b: Edit, kind: type[Reduction], like: Reduction, x: Value) -> Value:
-    require(x.dtype.is_float and x.dtype.bits >= 32, "in this type the intermediate result may overflow")
-    return b(kind(like.axes, like.keepdims), x)
+    axes = {*done, *(left[axis] for axis in op.axes_for(len(left)))}
+    require(axes and max(axes) - min(axes) < len(axes), "runtimes are slow to reduce axes that lie apart")
+    return b(op.over(x, axes, op.keepdims), x)

@@ -29,7 +29,6 @@ for _op in (ops.LeakyRelu, ops.ThresholdedRelu, ops.Elu, ops.Celu, ops.Swish):
     onnx.maps(_op, _op.__name__, alpha="alpha")
 onnx.maps(ops.Selu, "Selu", alpha="alpha", gamma="gamma")
 onnx.maps(ops.HardSigmoid, "HardSigmoid", alpha="alpha", beta="beta")
-onnx.maps(ops.Shrink, "Shrink", threshold="lambd", bias="bias")
 onnx.maps(ops.IsInf, "IsInf", negative="detect_negative", positive="detect_positive")
 onnx.maps(ops.LessEqual, "LessOrEqual")
 onnx.maps(ops.GreaterEqual, "GreaterOrEqual")
@@ -117,6 +116,12 @@ def _emit_prelu(b: Builder, op: ops.PRelu, x: Value, slope: Value) -> Value:
     return b.native("PRelu", x, slope)
 
 
+@onnx.views("Shrink")
+def _shrink(n: Reading) -> View:
+    require(n[0].dtype.is_float, "gir does not model how it rounds integers")
+    return ops.Shrink(n["lambd"], n["bias"]), n[0]
+
+
 @onnx.views("Gelu")
 def _gelu(n: Reading) -> View:
     require(n["approximate"] in ("none", "tanh"), "gir does not know its approximation")
@@ -154,6 +159,8 @@ def _cast(n: Reading) -> View:
     dtype = n[1].dtype if n.node.op_type == "CastLike" else element_type(n["to"])
     require(dtype is not dtypes.unknown, "its element type is not known")
     n.ignore("saturate", "round_mode")
+    if (dtype is dtypes.string) != (n[0].dtype is dtypes.string):
+        return ops.TextCast(dtype), n[0]
     if dtype.is_float and dtype.bits < 16 and dtype is not n[0].dtype:
         require(dtype.name in ops.FLOAT8_MAX and n[0].dtype.bits <= 32, "gir does not model how it rounds")
         if n["saturate"]:
@@ -165,7 +172,6 @@ def _cast(n: Reading) -> View:
 def _emit_cast(b: Builder, op: ops.Cast, x: Value) -> Value:
     require(b.opset >= 6 and not op.dtype.is_complex, f"opset {b.opset} has no such Cast")
     require(ops.is_ordinary(op.dtype) or op.dtype is x.dtype, f"runtimes differ on casts to {op.dtype}")
-    require(x.dtype is not dtypes.string or op.dtype is x.dtype, "strings are read by the runtime")
     return b.native("Cast", x, to=op.dtype)
 
 

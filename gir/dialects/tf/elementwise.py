@@ -48,6 +48,12 @@ def _add(n: Reading) -> View:
     return ops.StringConcat() if n[0].dtype is dtypes.string else ops.Add(), n[0], n[1]
 
 
+@tf.views("SquaredDifference")
+def _squared_difference(n: Reading) -> View:
+    require(not n[0].dtype.is_complex, "on complex numbers it takes a conjugate")
+    return ops.SquaredDifference(), n[0], n[1]
+
+
 @tf.views("AddN")
 def _add_n(n: Reading) -> View:
     require(n[0].type.kind is Kind.TENSOR and n[0].dtype is not dtypes.variant, "it adds something other than tensors")

@@ -146,15 +146,15 @@ class Cast(Elementwise):
 
     dtype: DType
 
+    @property
+    def total(self) -> bool:  # type: ignore[override]
+        return self.dtype.bits >= 16
+
     def result_dtype(self, x: Value, *others: Any) -> DType:
         return self.dtype
 
-    def infer(self, x: Value) -> Type:
-        return Type(self.dtype, x.shape)
-
     def evaluate(self, x: Array) -> Any:
         source, target = dtypes.from_numpy(x.dtype), self.dtype
-        require(dtypes.string not in (source, target), "strings are spelled by the runtime")
         if target.is_integer and target.bits < 8:
             require((x.astype(target.numpy).astype(x.dtype) == x).all(), "runtimes differ on what does not fit")
         if source.is_complex and not target.is_complex:
@@ -184,6 +184,15 @@ class Cast(Elementwise):
 def _fits(dim: Dim) -> bool:
     """Whatever is computed from sizes is taken to fit int32, unlike an arbitrary integer."""
     return abs(dim) <= sizes.MAX_SIZE if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
+
+
+class TextCast(Op):
+    """A cast to or from strings, which each runtime spells and reads in its own way."""
+
+    dtype: DType
+
+    def infer(self, x: Value) -> Type:
+        return Type(self.dtype, x.shape)
 
 
 class Bitcast(Op):

@@ -12,7 +12,7 @@ from gir import dtypes, sizes
 from gir.dtypes import DType
 from gir.errors import known, require
 from gir.ops.base import Op
-from gir.ops.elementwise.base import Elementwise, Formula, emit_natively, in_wider_type
+from gir.ops.elementwise.base import Elementwise, Formula, as_dtype, emit_natively, in_wider_type
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Type
@@ -158,12 +158,20 @@ class Shift(Elementwise):
         return (np.left_shift if self.left else np.right_shift)(x, count)
 
     def decompose(self, b: Builder, x: Value, count: Value) -> Value:
-        last = x.dtype.bits - 1
-        if self.clamps:
-            count = b(Where, b(Less, count, 0), 0, b(Where, b(Greater, count, last), last, count))
-            return emit_natively(b, Shift(self.left), x, count)[0]
-        outside = b(Or, b(Less, count, 0), b(Greater, count, last))
-        clamping = Shift(self.left, clamps=True)
-        if x.dtype.is_signed and not self.left:
-            return emit_natively(b, clamping, x, b(Where, outside, last, count))[0]
-        return b(Where, outside, 0, emit_natively(b, clamping, x, count)[0])
+        last, other = x.dtype.bits - 1, Shift(self.left, not self.clamps)
+        if not self.clamps:
+            outside = b(Or, b(Less, count, 0), b(Greater, count, last))
+            if x.dtype.is_signed and not self.left:
+                return emit_natively(b, other, x, b(Where, outside, last, count))[0]
+            return b(Where, outside, 0, emit_natively(b, other, x, count)[0])
+        count = b(Where, b(Less, count, 0), 0, b(Where, b(Greater, count, last), last, count))
+        # Older opsets shift only unsigned integers, and of those only the wider ones.
+        unsigned = dtypes.uint64 if x.dtype.bits == 64 else dtypes.uint32
+
+        def shifted(bits: Value) -> Value:
+            operands = as_dtype(b, bits, unsigned), as_dtype(b, count, unsigned)
+            return as_dtype(b, emit_natively(b, other, *operands)[0], x.dtype)
+
+        if self.left or not x.dtype.is_signed:
+            return shifted(x)
+        return b(Where, b(Less, x, 0), b(BitwiseNot, shifted(b(BitwiseNot, x))), shifted(x))
