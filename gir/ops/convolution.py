@@ -11,12 +11,14 @@ import numpy as np
 from gir import sizes
 from gir.errors import require
 from gir.ops.base import Perm, Permuted, Role
+from gir.ops.elementwise import Add
 from gir.ops.spatial import Spatial, Windowed, widened
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Shape, Type, unknown_shape
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.node import Value
 
 
@@ -47,6 +49,34 @@ class Convolution(Windowed):
 
     def kernel_of(self, w: Value) -> tuple[Any, ...]:
         return self.filter_dims(self.dims_of(w))[2]
+
+    def per_output(self, vector: Array, shape: Sequence[int]) -> Array:
+        """A number for each output channel, arranged to broadcast against weights of this shape."""
+        if self.weights is Weights.OIHW:
+            return vector.reshape(-1, *[1] * (self.rank - 1))
+        return vector.reshape(-1, shape[-1])
+
+    def per_input(self, vector: Array, shape: Sequence[int]) -> Array:
+        """Likewise, for each input channel."""
+        if self.weights is Weights.HWIM:
+            return vector.reshape(-1, 1)
+        outputs, inputs, _ = self.filter_dims(shape)
+        by_group = vector.reshape(-1, inputs)
+        matrix = by_group if len(by_group) == 1 else by_group.repeat(outputs // len(by_group), axis=0)
+        return matrix.T if self.weights is Weights.HWIO else matrix.reshape(*matrix.shape, *[1] * (self.rank - 2))
+
+    def sum_per_output(self, w: Array) -> Array:
+        """The sum of the weights that lead to each output channel."""
+        outputs = self.filter_dims(w.shape)[0]
+        total: Array = w.reshape(outputs, -1).sum(1) if self.weights is Weights.OIHW else w.reshape(-1, outputs).sum(0)
+        return total
+
+    def add_bias(self, b: Builder, result: Value, bias: Value) -> Value:
+        """Add a bias with a node of its own."""
+        if self.weights is Weights.HWIO and self.groups > 1:
+            # TensorFlow would fuse a BiasAdd into a kernel that cannot do groups.
+            return b(Add, result, self.along_channels(b, bias, self.rank))
+        return b(BiasAdd(self.channels_last), result, bias)
 
     def _flops(self, outputs: Value, w: Value) -> Dim:
         _, inputs, kernel = self.filter_dims(w.dims)

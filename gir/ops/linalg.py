@@ -27,6 +27,13 @@ class Product(Op):
     transpose_a: bool = False
     transpose_b: bool = False
 
+    def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
+        """The product as an Einsum would spell it: a letter for every axis of each operand and of the result."""
+        require(min(ranks) > 1, "an operand is a vector")
+        batch = string.ascii_uppercase[: max(ranks) - 2]
+        matrices = ("km" if self.transpose_a else "mk", "nk" if self.transpose_b else "kn")
+        return [(batch + matrix)[-rank:] for matrix, rank in zip(matrices, ranks, strict=True)], batch + "mn"
+
     def _shape(self, a: Shape, b: Shape) -> Shape:
         require(a and b, "an operand is a scalar")
         rows = a[-1:] if self.transpose_a else a[-2:-1]

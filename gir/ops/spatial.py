@@ -11,7 +11,7 @@ import numpy as np
 from gir import sizes
 from gir.errors import require
 from gir.ops.base import Op, Perm, Permuted, Role
-from gir.ops.shapes import Transpose
+from gir.ops.shapes import Transpose, Unsqueeze
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Shape, unknown_shape
@@ -69,6 +69,10 @@ class Spatial(Op):
     def per_channel(self, vector: Array, rank: int) -> Array:
         """The vector, shaped to broadcast along the channels."""
         return vector.reshape(self.join(1, -1, (1,) * (rank - 2)))
+
+    def along_channels(self, b: Builder, vector: Value, rank: int) -> Value:
+        """`per_channel` for a value."""
+        return vector if self.channels_last or rank == 2 else b(Unsqueeze(tuple(range(1, rank - 1))), vector)
 
     def flipped(self, perm: Perm) -> Self:
         return self.replace(channels_last=not self.channels_last)

@@ -70,6 +70,5 @@ def _emit_conv_transpose(
 
 @onnx.emits(BiasAdd)
 def _emit_bias_add(b: Builder, op: BiasAdd, x: Value, bias: Value) -> Value:
-    if not op.channels_last:
-        bias = b.constant(known(bias.tensor, "the bias").reshape((*bias.array().shape, *[1] * (x.rank - 2))))
-    return b(Add, x, bias)
+    require(op.channels_last or b.lowering or bias.tensor is not None, "the bias would need another shape")
+    return b(Add, x, bias if op.channels_last else op.along_channels(b, bias, x.rank))

@@ -42,7 +42,9 @@ def _parameters(n: Reading, data: Shape | None, weights: Shape | None) -> dict[s
 def _native(b: Builder, op: Convolution, data: Shape, weights: Shape, *inputs: Value) -> Value:
     require(op.weights is not Weights.OIHW, "TensorFlow keeps a kernel's spatial axes first")
     require(op.weights is Weights.HWIO or op.rank == 4, "TensorFlow's depthwise convolution has two axes")
-    attrs = window_attrs(op, op.split(data)[2], op.filter_dims(weights)[2], explicit=op.rank == 4)
+    # With oneDNN on, an explicitly padded depthwise convolution that has a bias brings the process down.
+    explicit = op.rank == 4 and op.weights is Weights.HWIO
+    attrs = window_attrs(op, op.split(data)[2], op.filter_dims(weights)[2], explicit)
     return b.native(_OP_TYPES[type(op)][2 if op.weights is Weights.HWIM else op.rank - 4], *inputs, **attrs)
 
 
