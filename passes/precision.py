@@ -17,7 +17,8 @@ from gir.ops.indexing import AlongAxis, Gather, Slice
 from gir.ops.linalg import Einsum, Product
 from gir.ops.padding import BatchBlocks, Pad
 from gir.ops.pooling import MaxPool
-from gir.ops.quantization import Dequantize, FakeQuantize, RangeDequantize
+from gir.ops.quantization import Dequantize
+from gir.ops.ranges import RangeDequantize, Simulated
 from gir.ops.reduction import ArgExtreme, Extreme
 from gir.ops.shapes import Expand, Rank, Reshaping, Shape, Size, Tile, Transpose
 from gir.ops.subscripts import Subscript, Window
@@ -82,7 +83,7 @@ def _before_widening(x: Value, narrow: DType) -> Value | None:
 
 
 def _narrowed(b: Edit, x: Value, narrow: DType) -> Value:
-    require(not isinstance(x.op, Dequantize | FakeQuantize | RangeDequantize), "it is part of a quantized computation")
+    require(not isinstance(x.op, Dequantize | Simulated | RangeDequantize), "it is part of a quantized computation")
     if x.tensor is not None:
         peak = _largest_finite_magnitude(x)
         require(peak <= ops.finite_range(narrow)[1], "a constant would overflow")

@@ -165,7 +165,7 @@ def test_onnx_reduction(op):
         ("tf.reduce_all(x, 1), tf.reduce_any(x, 0), tf.reduce_all(x[:0], 0)", {"x": CUBE > -0.5}),
         ("tf.reduce_sum(x, []), tf.reduce_min(x, [-1], True), tf.math.reduce_euclidean_norm(x, 1)", {"x": CUBE}),
         ("tf.reduce_mean(x, axis)", {"x": CUBE, "axis": np.array(1, np.int32)}),
-        ("tf.reduce_sum(x), tf.reduce_max(x)", {"x": np.int16([30000, 30000])}),
+        ("tf.reduce_sum(x), tf.reduce_max(x)", {"x": np.int16([30000, -300])}),
         ("tf.argmax(x, -1, output_type=tf.int32), tf.argmin(x, 1), tf.cumsum(x, 1, True)", {"x": np.sign(CUBE)}),
         ("tuple(tf.nn.top_k(x, k))", {"x": CUBE, "k": np.array(2, np.int32)}),
         ("tf.nn.l2_loss(x), tf.check_numerics(x, 'x')", {"x": CUBE}),
@@ -240,6 +240,8 @@ def test_fake_quantization(low, high, options):
         f"tf.fake_quant_with_min_max_args(x, {low}, {high}, {options})",
         f"tf.fake_quant_with_min_max_vars(x, {low}, {high}, {options})",
         f"tf.fake_quant_with_min_max_vars_per_channel(x, [{low}, 0., -4.], [{high}, 0., 1.], {options})",
+        f"tf.quantization.quantize_and_dequantize(x, {low}, {high}, range_given=True, narrow_range={bool(options)})",
+        f"tf.quantization.quantize_and_dequantize_v2(x * x, 0, 0, signed_input={bool(options)}, num_bits=5)",
     )
     check(*tf_case(", ".join(calls), x=random(200, 3)))
 

@@ -160,6 +160,7 @@ def test_fast_math(text, wanted):
         ("Add(Sub(x, 3), 5)", "Sub"),
         ("Mul(Mul(x, 3), 5)", "Mul"),
         ("Mul(Div(x, 2), 2)", KEPT),
+        ("Max(x, ReduceSum(Add(c, c)))", "Max ReduceSum"),
         ("Not(Less(x, 1))", "GreaterOrEqual"),
         ("Cast<to=3>(Cast<to=5>(x))", "Cast"),
         ("Cast<to=6>(Cast<to=5>(x))", KEPT),
@@ -168,7 +169,7 @@ def test_fast_math(text, wanted):
     ],
 )
 def test_integers(text, wanted):
-    check_onnx(text, wanted, x=INTEGERS)
+    check_onnx(text, wanted, x=INTEGERS, c=np.int32([2**29] * 3))
 
 
 @pytest.mark.parametrize(("shape", "wanted"), [((1, 1), "Tanh"), ((1, 1, 1), KEPT), ((2, 1), KEPT)])

@@ -8,19 +8,17 @@ import numpy as np
 
 from gir import dtypes
 from gir.dtypes import DType
-from gir.errors import known, require
+from gir.errors import known
 from gir.ops import vectors
 from gir.ops.base import Op, Perm, Permuted, Role
 from gir.ops.convolution import Conv
 from gir.ops.elementwise import (
     ON_ARRAYS,
     Add,
-    And,
     Cast,
     Clip,
     Div,
     Equal,
-    Floor,
     Maximum,
     Minimum,
     Mul,
@@ -197,69 +195,3 @@ class QuantizedProduct(Op):
             sums = b(Add, sums, self.sums.per_channel(b, bias, trailing))
         factor = b(Div, b(Mul, b(_SINGLE, x_scale), b(_SINGLE, w_scale)), b(_SINGLE, scale))
         return b(Quantize(self.dtype), b(Mul, b(_SINGLE, sums), self.sums.per_channel(b, factor, trailing)), 1, zero)
-
-
-class FakeQuantize(Op):
-    """Rounds to 2**bits levels between two bounds, which are first nudged so that zero is a level.
-
-    The bounds are single, or per entry of the last axis. `narrow` leaves the lowest level out.
-    """
-
-    bits: int = 8
-    narrow: bool = False
-
-    foldable = False
-
-    def infer(self, x: Value, low: Value, high: Value) -> Type:
-        return x.type
-
-    def evaluate(self, x: Array, low: Array, high: Array) -> Any:
-        return self.decompose(ON_ARRAYS, x, low, high)
-
-    def permuted(self, perm: Perm, x: Value, low: Value, high: Value) -> Permuted | None:
-        return Permuted(self, (Role.DATA, Role.FIXED, Role.FIXED)) if low.shape == () else None
-
-    def decompose(self, b: Builder, x: Any, low: Any, high: Any) -> Value:
-        first, last = int(self.narrow), 2**self.bits - 1
-        empty = b(And, b(Equal, low, 0), b(Equal, high, 0))
-        width = b(Where, empty, 1, b(Sub, high, low))
-        scale, inverse = b(Div, width, last - first), b(Div, last - first, width)
-        zero = b(Floor, b(Add, b(Clip, b(Sub, first, b(Div, low, scale)), first, last), 0.5))
-        low, high = b(Mul, b(Sub, first, zero), scale), b(Mul, b(Sub, last, zero), scale)
-        steps = b(Mul, b(Sub, b(Maximum, b(Minimum, x, high), low), low), inverse)
-        return b(Mul, b(Floor, b(Add, b(Sub, steps, b(Sub, zero, first)), 0.5)), b(Where, empty, 0, scale))
-
-
-class RangeDequantize(Op):
-    """From one of TensorFlow's quantized types, whose values span the range that two scalar operands give."""
-
-    mode: str  # "MIN_COMBINED", "MIN_FIRST" or "SCALED"
-    narrow: bool = False
-
-    foldable = False
-
-    def infer(self, x: Value, low: Value, high: Value) -> Type:
-        return Type(dtypes.float32, x.shape)
-
-    def _line(self, stored: np.dtype[Any], low: Array, high: Array) -> tuple[Any, Any]:
-        """The real value of one step, and of a stored zero."""
-        least, greatest = finite_range(dtypes.from_numpy(stored))
-        low, high = low.reshape(()), high.reshape(())
-        if self.mode == "SCALED":
-            return max(low / (least + self.narrow), high / greatest) if least else high / greatest, 0
-        scale = (high - low) / (greatest - least)
-        if self.mode == "MIN_FIRST" and scale:
-            low = np.copysign(np.floor(np.abs(low / scale) + 0.5), low) * scale
-        return scale, low - least * scale
-
-    def evaluate(self, x: Array, low: Array, high: Array) -> Any:
-        scale, offset = self._line(x.dtype, low, high)
-        return x.astype(np.float32) * scale + offset
-
-    def decompose(self, b: Builder, x: Value, low: Value, high: Value) -> Value:
-        tensor = known(x.tensor, "a quantized operand that is computed")
-        require(x.dtype.bits == 8, f"the target cannot dequantize {x.dtype}")
-        scale, offset = self._line(x.dtype.numpy, low.array(), high.array())
-        stored = b.constant(Tensor(dtypes.from_numpy(x.dtype.numpy), tensor.shape, tensor.numpy))
-        real = b(Dequantize(dtypes.float32), stored, b.constant(scale, dtypes.float32))
-        return b(Add, real, float(offset)) if offset else real

@@ -52,7 +52,13 @@ class Reduction(Op):
         raise NotImplementedError
 
     def evaluate(self, x: Array) -> Any:
-        return self.reduce(at_least_single(x), axis=self.axes_for(x.ndim), keepdims=self.keepdims)
+        how = {"axis": self.axes_for(x.ndim), "keepdims": self.keepdims}
+        result = self.reduce(at_least_single(x), **how)
+        if x.dtype.kind in "iu" and not isinstance(self, Extreme):
+            # One runtime wraps around; another goes through float64, and saturates.
+            limit = min(np.iinfo(x.dtype).max, 2**53)
+            require((np.abs(self.reduce(x.astype(np.float64), **how)) <= limit).all(), "the result overflows")
+        return result
 
     def evaluate_sizes(self, x: Array) -> Any:
         require(self.on_sizes, f"{self.name} does not work on symbolic sizes")

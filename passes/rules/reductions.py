@@ -54,8 +54,8 @@ def join_reductions(b: Edit, op: Reduction, inner: Value, x: Value) -> Value:
     assert isinstance(first, Reduction)
     require(first.keepdims == op.keepdims, "only one of them keeps its axes")
     if not isinstance(op, _SELECTING):
+        require(x.dtype.is_float, "on integers the first result may be rounded, or saturate")
         require_exact(b, x, "what is lost to rounding")
-        require(x.dtype.is_float or not isinstance(op, ReduceMean), "a mean of integers rounds")
     done = first.axes_for(x.rank)
     left = [axis for axis in range(x.rank) if first.keepdims or axis not in done]
     axes = {*done, *(left[axis] for axis in op.axes_for(len(left)))}

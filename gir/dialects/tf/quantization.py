@@ -8,7 +8,7 @@ from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.errors import require
 from gir.node import Value
-from gir.ops.quantization import FakeQuantize, RangeDequantize
+from gir.ops.ranges import FakeQuantize, RangeDequantize, SymmetricFakeQuantize
 
 
 @tf.views("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
@@ -21,6 +21,12 @@ def _fake_quantize(n: Reading) -> View:
 def _emit_fake_quantize(b: Builder, op: FakeQuantize, x: Value, low: Value, high: Value) -> Value:
     op_type = "FakeQuantWithMinMaxVarsPerChannel" if low.rank else "FakeQuantWithMinMaxVars"
     return b.native(op_type, x, low, high, num_bits=op.bits, narrow_range=op.narrow)
+
+
+@tf.views("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def _symmetric_fake_quantize(n: Reading) -> View:
+    require(n[0].dtype is dtypes.float32, "gir models it only for float32")
+    return SymmetricFakeQuantize(n["num_bits"], n["narrow_range"], n["signed_input"], not n["range_given"]), *n.inputs
 
 
 @tf.views("Dequantize")
