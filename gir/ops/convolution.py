@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gir import sizes
-from gir.errors import require
+from gir import dtypes, sizes
+from gir.errors import known, require
+from gir.ops import vectors
 from gir.ops.base import Perm, Permuted, Role
-from gir.ops.elementwise import Add
-from gir.ops.spatial import Spatial, Windowed, widened
+from gir.ops.elementwise import Add, Mul, Sub
+from gir.ops.indexing import Gather, Stack, Unstack
+from gir.ops.linalg import Einsum
+from gir.ops.padding import Pad
+from gir.ops.shapes import Transpose, Unsqueeze, inverse
+from gir.ops.spatial import Pads, Spatial, Windowed, static_pads, widened
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Shape, Type, unknown_shape
@@ -71,6 +77,22 @@ class Convolution(Windowed):
         total: Array = w.reshape(outputs, -1).sum(1) if self.weights is Weights.OIHW else w.reshape(-1, outputs).sum(0)
         return total
 
+    def stored_as(self, b: Builder, w: Value, weights: Weights) -> tuple[Self, Value]:
+        """The operator and its weights, with those stored in another way."""
+        if weights is self.weights:
+            return self, w
+        require(b.lowering, f"the target needs the weights as {weights.value}")
+        axes = self.rank - 2
+        if self.weights is Weights.OIHW:
+            w = b(Transpose((*range(2, self.rank), 1, 0)), w)
+        if Weights.HWIM in (self.weights, weights):
+            w = vectors.reshape(
+                b, w, vectors.sizes_of(b, w, range(axes)), self.groups if weights is Weights.HWIM else 1, -1
+            )
+        if weights is Weights.OIHW:
+            w = b(Transpose((axes + 1, axes, *range(axes))), w)
+        return self.replace(weights=weights), w
+
     def add_bias(self, b: Builder, result: Value, bias: Value) -> Value:
         """Add a bias with a node of its own."""
         if self.weights is Weights.HWIO and self.groups > 1:
@@ -123,6 +145,23 @@ class Conv(Convolution):
     def flops(self, result: Value, x: Value, w: Value, bias: Value | None = None) -> Dim:
         return self._flops(result, w) + (sizes.product(result.dims) if bias else 0)
 
+    def decompose(self, b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+        """A matrix product for each position in the window."""
+        if not self.channels_last:
+            perm = self.to_other_layout(self.rank)
+            return b(Transpose(inverse(perm)), self.flipped(perm).decompose(b, b(Transpose(perm), x), w, bias))
+        op, w = self.stored_as(b, w, Weights.HWIO)
+        outputs, inputs, kernel = op.filter_dims(known(w.type.static_shape, "the weights' shape"))
+        taps = list(self.tapped(b, self.pad(b, x, kernel), kernel))
+        parts = b.results(Unstack(0, len(taps)), vectors.reshape(b, w, len(taps), inputs, self.groups, -1))
+        leading = vectors.sizes_of(b, taps[0], range(self.rank - 1))
+        products = (
+            b(Einsum("ngi,igo->ngo"), vectors.reshape(b, tap, -1, self.groups, inputs), part)
+            for tap, part in zip(taps, parts, strict=True)
+        )
+        result = vectors.reshape(b, functools.reduce(functools.partial(b, Add), products), leading, outputs)
+        return result if bias is None else b(Add, result, bias)
+
 
 class ConvTranspose(Convolution):
     """The gradient of a convolution with respect to its data. Operands: data, weights, optional bias, optional shape.
@@ -165,6 +204,41 @@ class ConvTranspose(Convolution):
 
     def flops(self, result: Value, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> Dim:
         return self._flops(x, w) + (sizes.product(result.dims) if bias else 0)
+
+    def cuts(self, x: Value, w: Value, shape: Value | None) -> Pads | None:
+        """The explicit padding that gives the same result without a `shape`, if it does not depend on the sizes."""
+        space, kernel = self.space_of(x), self.kernel_of(w)
+        grown = self.split(self.infer(x, w, None, shape).shape or ())[2]
+        axes = zip(self.pads(grown, kernel), self.reach(space, kernel), grown, strict=True)
+        return static_pads([(before, reach - before - size) for (before, _), reach, size in axes])
+
+    def grown(self, b: Builder, x: Value, w: Value, shape: Value | None) -> Value:
+        """The spatial part of the result's shape, at run time."""
+        if (cuts := self.cuts(x, w, shape)) is not None:
+            extents = zip(self.extents(self.kernel_of(w)), self.strides, cuts, strict=True)
+            gains = [extent - stride - sum(cut) for extent, stride, cut in extents]
+            return b(Add, b(Mul, self.computed_space(b, x), self.strides), gains)
+        shape = vectors.cast(b, known(shape, "the result's shape"), dtypes.int64)
+        return shape if len(shape.entries()) < self.rank else b(Gather(0), shape, self.spatial_axes(self.rank))
+
+    def decompose(self, b: Builder, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> Value:
+        """A plain convolution, with mirrored weights, of the data spread out with zeros."""
+        grown, axes = self.grown(b, x, w, shape), self.spatial_axes(self.rank)
+        op, w = self.stored_as(b, w, Weights.OIHW)
+        outputs, inputs, kernel = op.filter_dims(known(w.type.static_shape, "the weights' shape"))
+        w = vectors.reshape(b, w, self.groups, outputs // self.groups, inputs, -1)
+        w = vectors.take(b, b(Transpose((0, 2, 1, 3)), w), 3, step=-1)
+        w = vectors.reshape(b, w, -1, outputs // self.groups, kernel)
+        for axis, stride in zip(axes, self.strides, strict=True):
+            if stride > 1:
+                sizes_after = b(Mul, vectors.shape_of(b, x), [stride if i == axis else 1 for i in range(self.rank)])
+                zeros = [(0, stride - 1 if i == axis + 1 else 0) for i in range(self.rank + 1)]
+                x = vectors.reshape(b, b(Pad, b(Unsqueeze((axis + 1,)), x), zeros), sizes_after)
+        cut = b(Gather(1), self.computed_pads(b, grown, kernel), b.constant(0))
+        before = b(Sub, [extent - 1 for extent in self.extents(kernel)], cut)
+        after = b(Add, b(Sub, grown, self.computed_space(b, x)), cut)
+        plain = Conv(**vars(op)).unpadded().replace(strides=(1,) * len(axes))
+        return b(plain, self.pad_space(b, x, b(Stack(1), before, after)), w, bias)
 
     def permuted(self, perm: Perm, *operands: Any) -> Permuted | None:
         permuted = super().permuted(perm, *operands)
@@ -212,3 +286,6 @@ class BiasAdd(Spatial):
 
     def flops(self, result: Value, x: Value, bias: Value) -> Dim:
         return sizes.product(result.dims)
+
+    def decompose(self, b: Builder, x: Value, bias: Value) -> Value:
+        return b(Add, x, bias if self.channels_last else self.along_channels(b, bias, x.rank))

@@ -11,14 +11,21 @@ import numpy as np
 
 from gir import sizes
 from gir.errors import require
-from gir.ops.base import Op
+from gir.ops.base import Op, Perm
+from gir.ops.elementwise import Add, Mul, in_wider_type
+from gir.ops.shapes import Squeeze, Transpose, Unsqueeze
 from gir.ops.spatial import widened
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Shape, Type, broadcast_shapes, unknown_shape
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.node import Value
+
+
+def last_two_swapped(rank: int) -> Perm:
+    return *range(rank - 2), rank - 1, rank - 2
 
 
 class Product(Op):
@@ -29,8 +36,8 @@ class Product(Op):
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
         """The product as an Einsum would spell it: a letter for every axis of each operand and of the result."""
-        require(min(ranks) > 1, "an operand is a vector")
-        batch = string.ascii_uppercase[: max(ranks) - 2]
+        require(1 < min(ranks) <= max(ranks) <= 12, "an operand is a vector, or has too many axes")
+        batch = "abcdefghij"[: max(ranks) - 2]
         matrices = ("km" if self.transpose_a else "mk", "nk" if self.transpose_b else "kn")
         return [(batch + matrix)[-rank:] for matrix, rank in zip(matrices, ranks, strict=True)], batch + "mn"
 
@@ -64,6 +71,19 @@ class MatMul(Product):
     def evaluate(self, a: Array, b: Array) -> Any:
         return self._product(a, b)
 
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        if self.transpose_a or self.transpose_b:
+            flagged = ((x, self.transpose_a), (y, self.transpose_b))
+            moved = [
+                b(Transpose(last_two_swapped(2 if self.matrices else v.rank)), v) if flag else v for v, flag in flagged
+            ]
+            return b(MatMul(matrices=self.matrices), *moved)
+        if y.rank == 1:
+            return b(Squeeze((max(x.rank - 1, 0),)), b(self, x, b(Unsqueeze((1,)), y)))
+        if x.rank == 1:
+            return b(Squeeze((y.rank - 2,)), b(self, b(Unsqueeze((0,)), x), y))
+        return in_wider_type(b, self, x, y)[0]
+
     def on_matrices(self, a: Value, b: Value) -> bool:
         return self.matrices or len(a.shape or ()) == len(b.shape or ()) == 2
 
@@ -81,9 +101,21 @@ class Gemm(Product):
         product = self._product(a, b) if self.alpha == 1 else self.alpha * self._product(a, b)
         return product if c is None or self.beta == 0 else product + (c if self.beta == 1 else self.beta * c)
 
+    def decompose(self, b: Builder, x: Value, y: Value, c: Value | None = None) -> Value:
+        require(x.dtype.is_float or self.alpha == self.beta == 1, "it scales integers")
+        product = b(MatMul(self.transpose_a, self.transpose_b, matrices=True), x, y)
+        product = product if self.alpha == 1 else b(Mul, product, self.alpha)
+        if c is None or self.beta == 0:
+            return product
+        return b(Add, product, c if self.beta == 1 else b(Mul, c, self.beta))
+
 
 class Einsum(Op):
     equation: str
+
+    @staticmethod
+    def spelled(terms: Sequence[str], result: str) -> Einsum:
+        return Einsum(f"{','.join(terms)}->{result}")
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[str], str]:
         """A letter for every axis of each operand and of the result, with any ellipsis spelled out."""
@@ -113,9 +145,31 @@ class Einsum(Op):
         return Type(operands[0].dtype, tuple(found[label] for label in result))
 
     def evaluate(self, *arrays: Array) -> Any:
-        terms, result = self.labels([array.ndim for array in arrays])
-        return np.einsum(f"{','.join(terms)}->{result}", *map(widened, arrays), optimize=len(arrays) > 1)
+        explicit = self.spelled(*self.labels([array.ndim for array in arrays]))
+        return np.einsum(explicit.equation, *map(widened, arrays), optimize=len(arrays) > 1)
 
     def flops(self, result: Value, *operands: Value) -> Dim:
         found, kept = self._sizes(operands)
         return sizes.product(found.values()) * (len(operands) - 1 + (len(found) > len(kept)))
+
+    def decompose(self, b: Builder, *operands: Value) -> Value:
+        """Two operands at a time, and without the axes that broadcast."""
+        (terms, result), (found, _) = self.labels([x.rank for x in operands]), self._sizes(operands)
+        left = list(operands)
+        for position, (term, x) in enumerate(zip(terms, operands, strict=True)):
+            if axes := tuple(axis for axis, label in enumerate(term) if x.dims[axis] == 1 != found[label]):
+                left[position] = b(Squeeze(axes), x)
+                terms[position] = "".join(label for axis, label in enumerate(term) if axis not in axes)
+        if len(operands) > 2:
+            later = result + "".join(terms[2:])
+            kept = "".join(label for label in dict.fromkeys(terms[0] + terms[1]) if label in later)
+            left[:2], terms[:2] = [b(Einsum.spelled(terms[:2], kept), *left[:2])], [kept]
+        if left == list(operands):
+            return in_wider_type(b, self, *operands)[0]
+        return b(Einsum.spelled(terms, result), *left)
+
+    def broadcasts(self, operands: Sequence[Value]) -> bool:
+        """Whether an axis of size 1 is known to meet a longer one."""
+        (terms, _), (found, _) = self.labels([x.rank for x in operands]), self._sizes(operands)
+        axes = (pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.dims, strict=True))
+        return any(size == 1 != found[label] for label, size in axes)

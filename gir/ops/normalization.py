@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from gir import dtypes, sizes
-from gir.ops.base import Op, Perm, Permuted, Role, Types
+from gir.ops import elementwise as ops
+from gir.ops import vectors
+from gir.ops.base import Op, Perm, Permuted, Role, Types, Values
+from gir.ops.padding import Pad
+from gir.ops.reduction import ArgMax, ReduceL1, ReduceL2, ReduceMax, ReduceMean, ReduceSum
+from gir.ops.shapes import Range, Unsqueeze
 from gir.ops.spatial import Spatial, widened
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Type, normalize_axis
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.node import Value
 
 
@@ -37,6 +43,24 @@ def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array
     return (x - mean) / np.sqrt(variance + epsilon), mean, variance
 
 
+def _wide(b: Builder, x: Value) -> Value:
+    return ops.as_dtype(b, x, dtypes.float32) if x.dtype.bits < 32 else x
+
+
+def standardize(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value, Value]:
+    """`_standardize`, as nodes."""
+    x = _wide(b, x)
+    mean = b(ReduceMean(axes, True), x)
+    centred = b(ops.Sub, x, mean)
+    variance = b(ReduceMean(axes, True), b(ops.Square, centred))
+    return b(ops.Mul, centred, b(ops.Rsqrt, b(ops.Add, variance, epsilon))), mean, variance
+
+
+def _rescaled(b: Builder, y: Value, like: Value, scale: Value, offset: Value | None) -> Value:
+    y = b(ops.Mul, y, ops.as_dtype(b, scale, y.dtype))
+    return ops.as_dtype(b, y if offset is None else b(ops.Add, y, ops.as_dtype(b, offset, y.dtype)), like.dtype)
+
+
 class ChannelNorm(Spatial, Normalization):
     """Ends with a scale and an offset for each channel, which are its second and third operands."""
 
@@ -44,6 +68,10 @@ class ChannelNorm(Spatial, Normalization):
 
     def _rescale(self, x: Array, scale: Array, offset: Array) -> Any:
         return x * self.per_channel(scale, x.ndim) + self.per_channel(offset, x.ndim)
+
+    def _rescaled(self, b: Builder, y: Value, like: Value, scale: Value, offset: Value) -> Value:
+        rank = 2 if self.channels_last else y.rank
+        return _rescaled(b, y, like, self.along_channels(b, scale, rank), self.along_channels(b, offset, rank))
 
 
 class BatchNorm(ChannelNorm):
@@ -55,6 +83,12 @@ class BatchNorm(ChannelNorm):
     def evaluate(self, x: Array, scale: Array, offset: Array, mean: Array, variance: Array) -> Any:
         centred = widened(x) - self.per_channel(mean, x.ndim)
         return self._rescale(centred, scale / np.sqrt(widened(variance) + self.epsilon), offset)
+
+    def decompose(self, b: Builder, x: Value, *others: Value) -> Value:
+        y = _wide(b, x)
+        scale, offset, mean, variance = (ops.as_dtype(b, other, y.dtype) for other in others)
+        scale = b(ops.Mul, scale, b(ops.Rsqrt, b(ops.Add, variance, self.epsilon)))
+        return self._rescaled(b, y, x, scale, b(ops.Sub, offset, b(ops.Mul, mean, scale)))
 
 
 class TrainingBatchNorm(ChannelNorm):
@@ -80,12 +114,28 @@ class TrainingBatchNorm(ChannelNorm):
             ]
         return self._rescale(y, scale, offset), *updated
 
+    def decompose(self, b: Builder, x: Value, scale: Value, offset: Value, *running: Value) -> Values:
+        axes = (0, *self.spatial_axes(x.rank))
+        y, *statistics = standardize(b, x, axes, self.epsilon)
+        updated = [vectors.reshape(b, statistic, -1) for statistic in statistics]
+        if self.unbiased:
+            count = ops.as_dtype(b, vectors.count(b, x, axes), y.dtype)
+            updated[1] = b(ops.Mul, updated[1], b(ops.Div, count, b(ops.Maximum, b(ops.Sub, count, 1), 1)))
+        for i, old in enumerate(running):
+            updated[i] = ops.as_dtype(b, updated[i], old.dtype)
+            if self.momentum:
+                updated[i] = b(ops.Add, b(ops.Mul, old, self.momentum), b(ops.Mul, updated[i], 1 - self.momentum))
+        return self._rescaled(b, y, x, scale, offset), *updated
+
 
 class InstanceNorm(ChannelNorm):
     flops_per_element = 7
 
     def evaluate(self, x: Array, scale: Array, offset: Array) -> Any:
         return self._rescale(_standardize(x, self.spatial_axes(x.ndim), self.epsilon)[0], scale, offset)
+
+    def decompose(self, b: Builder, x: Value, scale: Value, offset: Value) -> Value:
+        return self._rescaled(b, standardize(b, x, self.spatial_axes(x.rank), self.epsilon)[0], x, scale, offset)
 
 
 class GroupNorm(ChannelNorm):
@@ -98,6 +148,14 @@ class GroupNorm(ChannelNorm):
         first = np.moveaxis(x, axis, 1)
         y = _standardize(first.reshape(len(x), self.groups, -1), (2,), self.epsilon)[0]
         return self._rescale(np.moveaxis(y.reshape(first.shape), 1, axis), scale, offset)
+
+    def decompose(self, b: Builder, x: Value, scale: Value, offset: Value) -> Value:
+        axis = self.channel_axis(x.rank)
+        before, after = (vectors.sizes_of(b, x, axes) for axes in (range(axis), range(axis + 1, x.rank)))
+        group = b(ops.FloorDiv, vectors.size_of(b, x, axis), self.groups)
+        grouped = vectors.reshape(b, x, before, self.groups, group, after)
+        y = standardize(b, grouped, tuple(i for i in range(1, x.rank + 1) if i != axis), self.epsilon)[0]
+        return self._rescaled(b, vectors.reshape(b, y, vectors.shape_of(b, x)), x, scale, offset)
 
 
 class LRN(Spatial, Normalization):
@@ -113,6 +171,12 @@ class LRN(Spatial, Normalization):
         squares = np.pad(x * x, self.join((0, 0), (self.radius, self.radius), [(0, 0)] * (x.ndim - 2)))
         sums = np.lib.stride_tricks.sliding_window_view(squares, 2 * self.radius + 1, axis).sum(-1)
         return x / (self.bias + self.alpha * sums) ** self.beta
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axis, size = self.channel_axis(x.rank), 2 * self.radius
+        squares = b(Pad, b(ops.Square, x), self.join((0, 0), (self.radius, self.radius), [(0, 0)] * (x.rank - 2)))
+        sums = b(ops.AddN, *(vectors.take(b, squares, axis, i, i - size or None) for i in range(size + 1)))
+        return b(ops.Div, x, b(ops.Pow, b(ops.Add, b(ops.Mul, sums, self.alpha), self.bias), self.beta))
 
     def flops(self, result: Value, *operands: Any) -> Dim:
         return (2 * self.radius + 5) * sizes.product(result.dims)
@@ -141,6 +205,11 @@ class LayerNorm(TrailingNorm):
         y, mean, variance = _standardize(x, self.axes(x.ndim), self.epsilon)
         return y * scale if offset is None else y * scale + offset, mean, 1 / np.sqrt(variance + self.epsilon)
 
+    def decompose(self, b: Builder, x: Value, scale: Value, offset: Value | None = None) -> Values:
+        y, mean, variance = standardize(b, x, self.axes(x.rank), self.epsilon)
+        statistics = mean, b(ops.Rsqrt, b(ops.Add, variance, self.epsilon))
+        return _rescaled(b, y, x, scale, offset), *(ops.as_dtype(b, value, dtypes.float32) for value in statistics)
+
 
 class RMSNorm(TrailingNorm):
     """Operands: data, scale."""
@@ -150,6 +219,11 @@ class RMSNorm(TrailingNorm):
     def evaluate(self, x: Array, scale: Array) -> Any:
         x = widened(x)
         return x / np.sqrt(np.square(x).mean(self.axes(x.ndim), keepdims=True) + self.epsilon) * scale
+
+    def decompose(self, b: Builder, x: Value, scale: Value) -> Value:
+        y = _wide(b, x)
+        power = b(ReduceMean(self.axes(x.rank), True), b(ops.Square, y))
+        return _rescaled(b, b(ops.Mul, y, b(ops.Rsqrt, b(ops.Add, power, self.epsilon))), x, scale, None)
 
 
 class AxisNorm(Normalization):
@@ -164,6 +238,16 @@ class AxisNorm(Normalization):
         return self._along(widened(x), self.axis) if x.size else x
 
     def _along(self, x: Array, axis: int) -> Any:
+        raise NotImplementedError
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        axis = normalize_axis(self.axis, x.rank)
+        if not self.flattens:
+            return self._spell_out(b, x, axis)
+        flat = vectors.reshape(b, x, vectors.count(b, x, range(axis)), vectors.count(b, x, range(axis, x.rank)))
+        return vectors.reshape(b, b(self.replace(axis=1, flattens=False), flat), vectors.shape_of(b, x))
+
+    def _spell_out(self, b: Builder, x: Value, axis: int) -> Value:
         raise NotImplementedError
 
     def is_last(self, x: Value) -> bool:
@@ -182,6 +266,10 @@ class Softmax(AxisNorm):
         powers = np.exp(x - x.max(axis, keepdims=True))
         return powers / powers.sum(axis, keepdims=True)
 
+    def _spell_out(self, b: Builder, x: Value, axis: int) -> Value:
+        powers = b(ops.Exp, b(ops.Sub, x, b(ReduceMax((axis,), True), x)))
+        return b(ops.Div, powers, b(ReduceSum((axis,), True), powers))
+
 
 class LogSoftmax(AxisNorm):
     flops_per_element = 5
@@ -189,6 +277,10 @@ class LogSoftmax(AxisNorm):
     def _along(self, x: Array, axis: int) -> Any:
         shifted = x - x.max(axis, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+    def _spell_out(self, b: Builder, x: Value, axis: int) -> Value:
+        shifted = b(ops.Sub, x, b(ReduceMax((axis,), True), x))
+        return b(ops.Sub, shifted, b(ops.Log, b(ReduceSum((axis,), True), b(ops.Exp, shifted))))
 
 
 class Hardmax(AxisNorm):
@@ -201,6 +293,12 @@ class Hardmax(AxisNorm):
         np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
         return result
 
+    def _spell_out(self, b: Builder, x: Value, axis: int) -> Value:
+        places = b(Range, 0, vectors.size_of(b, x, axis), 1)
+        if axis < x.rank - 1:
+            places = b(Unsqueeze(tuple(range(1, x.rank - axis))), places)
+        return b(ops.Cast(x.dtype), b(ops.Equal, b(ArgMax(axis, True), x), places))
+
 
 class LpNormalize(AxisNorm):
     """Divides by the 1-norm or the 2-norm, unless that is 0."""
@@ -212,3 +310,6 @@ class LpNormalize(AxisNorm):
     def _along(self, x: Array, axis: int) -> Any:
         norm = np.linalg.norm(x, self.p, axis, keepdims=True)
         return np.where(norm == 0, 0, x / norm)
+
+    def _spell_out(self, b: Builder, x: Value, axis: int) -> Value:
+        return b(ops.DivNoNan, x, b((ReduceL1 if self.p == 1 else ReduceL2)((axis,), True), x))

@@ -11,19 +11,33 @@ from gir.dtypes import DType
 from gir.errors import require
 from gir.ops.base import Perm
 from gir.ops.spatial import Spatial
+from gir.ops.tracing import count_to, length, traced
 from gir.sizes import Dim
+from gir.tensor import Array
 from gir.types import Type, unknown_shape
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.node import Value
 
+CROP = "tf_crop_and_resize"
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_TRIAL_SIZES = (1, 2, 3, 7, 1000, 4099)
+
+
+def interpolation_weight(mode: str, distance: Any, a: float) -> Any:
+    """How much an element counts at this distance. `a` shapes the cubic."""
+    if mode == "linear":
+        return np.maximum(1 - distance, 0)
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 class Resize(Spatial):
     """Operands: the data, then for `axes` either their new sizes or their scales, then an optional region.
 
-    The parameters have ONNX's meanings.
+    The parameters have ONNX's meanings. Positions are worked out in float32, as the runtimes do it.
     """
 
     rank: int
@@ -36,6 +50,7 @@ class Resize(Spatial):
     antialias: bool = False
     extrapolation: float = 0.0
     aspect: str = "stretch"
+    steps: bool = False  # Multiplies by old / new where ONNX divides by new / old, which can pick another neighbour.
     dtype: DType | None = None  # The result's, if the data is first cast.
 
     def infer(self, x: Value, new: Value | None, scales: Value | None = None, region: Value | None = None) -> Type:
@@ -58,6 +73,126 @@ class Resize(Spatial):
 
     def flipped(self, perm: Perm) -> Self:
         return super().flipped(perm).replace(axes=tuple(map(perm.index, self.axes)))
+
+    def changes(self, x: Value, new: Value | None, scales: Value | None) -> dict[int, tuple[Dim, Dim]] | None:
+        """The old and new size of each axis that may change, if nothing but those decides what is sampled."""
+        if self.coordinates == CROP or self.aspect != "stretch" or (scales is not None and scales.tensor is None):
+            return None
+        before, after = x.shape or unknown_shape(self.rank), self.infer(x, new, scales).shape or ()
+        for axis, scale in zip(self.axes, scales.array().tolist(), strict=True) if scales else ():
+            numerator, denominator = scale.as_integer_ratio()
+            if after[axis] * denominator != before[axis] * numerator:
+                return None
+        return {axis: (before[axis], after[axis]) for axis in self.axes if before[axis] != after[axis]}
+
+    def samples_like(self, other: Resize, old: Dim, new: Dim) -> bool:
+        """Whether another way to map and round positions gives the same along an axis of these sizes."""
+        names = ("coordinates", "rounding", "steps") if self.mode == "nearest" else ("coordinates",)
+        if all(getattr(self, name) == getattr(other, name) for name in names):
+            return True
+        if isinstance(old, int) and isinstance(new, int):
+            trials = [(old, new)]
+        elif isinstance(factor := sizes.exact_divide(new, old), int):
+            trials = [(size, size * factor) for size in _TRIAL_SIZES]
+        else:
+            return False
+        return all(np.allclose(self._samples(*trial), other._samples(*trial), rtol=1e-6, atol=1e-6) for trial in trials)
+
+    def _samples(self, old: int, new: int) -> Array:
+        with np.errstate(all="ignore"):
+            positions = self._positions(np.float32(old), np.float32(new), np.float32(new) / np.float32(old), None)
+        return np.clip(self._rounded(positions) if self.mode == "nearest" else positions, 0, old - 1)
+
+    def evaluate(self, x: Array, new: Array | None, scales: Array | None = None, region: Array | None = None) -> Any:
+        whole = scales is not None and not (np.take(x.shape, self.axes) * scales % 1).any()
+        return self._resize(x, new, scales, region, self.axes, whole)
+
+    def decompose(
+        self, b: Builder, x: Value, new: Value | None, scales: Value | None = None, region: Value | None = None
+    ) -> Value:
+        changes = self.changes(x, new, scales)
+        axes = self.axes if changes is None else tuple(changes)
+        data, *others = (traced(b, value) for value in (x, new, scales, region))
+        result: Value = self._resize(data, others[0], others[1], others[2], axes, changes is not None).value
+        return result
+
+    # From here on, the data may be arrays or traced values.
+
+    def _resize(self, x: Any, new: Any, scales: Any, region: Any, axes: tuple[int, ...], whole: bool) -> Any:
+        by_lengths = self.coordinates in ("align_corners", CROP)
+        require(scales is None or whole or not by_lengths, "the runtimes disagree where a scale gives no whole size")
+        kind = x.dtype if self.dtype is None else self.dtype.numpy
+        require(self.mode == "nearest" or kind.kind == "f", "the runtimes round interpolated integers differently")
+        x = x.astype(kind if self.mode == "nearest" else np.result_type(kind, np.float32))
+        olds = [length(x, axis).astype(np.float32) for axis in self.axes]
+        if scales is not None:
+            news = [np.floor(old * scales[i]) for i, old in enumerate(olds)]
+        else:
+            news = [new[i].astype(np.float32) for i in range(len(olds))]
+            scales = [size / old for size, old in zip(news, olds, strict=True)]
+        if self.aspect != "stretch":
+            scales = [np.stack(scales, 0).min() if self.aspect == "not_larger" else np.stack(scales, 0).max()] * len(
+                olds
+            )
+            news = [np.floor(old * scales[0] + 0.5) for old in olds]
+        outside = []
+        for axis in axes:
+            i = self.axes.index(axis)
+            ends = None if region is None else [region[j].astype(np.float32) for j in (i, i + len(olds))]
+            positions = self._positions(olds[i], news[i], scales[i], ends)
+            x = self._sample(x, axis, positions, olds[i] - 1, scales[i])
+            if self.coordinates == CROP:
+                outside.append(self._along((positions < 0) | (positions > olds[i] - 1), 1, axis))
+        for mask in outside:
+            x = np.where(mask, np.array(self.extrapolation, x.dtype), x)
+        return x.astype(kind)
+
+    def _positions(self, old: Any, new: Any, scale: Any, ends: list[Any] | None) -> Any:
+        """Where each element of the result lies in the data, along one axis."""
+        index, gaps = count_to(new.astype(np.int64)).astype(np.float32), np.maximum(new - 1, 1)
+        if self.coordinates == "align_corners":
+            return index * ((old - 1) / gaps) if self.steps else index * (old - 1) / gaps
+        if self.coordinates == CROP:
+            start, end = ends or (0, 1)
+            spread = start * (old - 1) + index * (end - start) * (old - 1) / gaps
+            return np.where(new > 1, spread, 0.5 * (start + end) * (old - 1) + 0 * index)
+        if self.coordinates != "asymmetric":
+            index = index + 0.5
+        positions = index * (old / new) if self.steps else index / scale
+        if self.coordinates == "half_pixel_symmetric":
+            return old / 2 * (1 - new / (scale * old)) + positions - 0.5
+        if self.coordinates == "pytorch_half_pixel":
+            return np.where(new > 1, positions - 0.5, 0)
+        return positions - 0.5 if self.coordinates == "half_pixel" else positions
+
+    def _rounded(self, positions: Any) -> Any:
+        if self.rounding in ("floor", "ceil"):
+            return np.floor(positions) if self.rounding == "floor" else np.ceil(positions)
+        below = np.floor(positions)
+        up = positions - below > 0.5 if self.rounding == "round_prefer_floor" else positions - below >= 0.5
+        return np.where(up, below + 1, below)
+
+    def _sample(self, x: Any, axis: int, positions: Any, last: Any, scale: Any) -> Any:
+        def at(places: Any) -> Any:
+            return x.take(np.minimum(np.maximum(places, 0), last).astype(np.int64), axis)
+
+        if self.mode == "nearest":
+            return at(self._rounded(positions))
+        shrink = np.minimum(scale, 1) if self.antialias else np.float32(1)
+        reach = np.ceil(_TAPS[self.mode] / 2 / shrink)
+        offsets = count_to((2 * reach).astype(np.int64)).astype(np.float32) - (reach - 1)
+        positions = np.expand_dims(positions, (1,))
+        places = np.floor(positions) + offsets
+        weights = interpolation_weight(self.mode, np.abs(places - positions) * shrink, self.cubic_a)
+        if self.exclude_outside:
+            weights = np.where((places < 0) | (places > last), 0, weights)
+        if self.exclude_outside or self.antialias:
+            weights = weights / np.expand_dims(weights.sum(1), (1,))
+        return (at(places) * self._along(weights.astype(x.dtype), 2, axis)).sum(axis + 1)
+
+    def _along(self, array: Any, rank: int, axis: int) -> Any:
+        """An array of this rank, shaped to broadcast from `axis` on."""
+        return np.expand_dims(array, tuple(range(rank, rank + self.rank - 1 - axis)))
 
 
 def _scaled(size: Dim, scale: np.float32) -> Dim:

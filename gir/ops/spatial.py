@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from gir import sizes
-from gir.errors import require
+from gir.errors import known, require
+from gir.ops import vectors
 from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.elementwise import Add, FloorDiv, Maximum, Mod, Sub
+from gir.ops.indexing import Gather, Slice, Stack
+from gir.ops.padding import Pad
 from gir.ops.shapes import Transpose, Unsqueeze
 from gir.sizes import Dim
 from gir.tensor import Array
@@ -24,6 +29,8 @@ T = TypeVar("T")
 Pads: TypeAlias = tuple[tuple[int, int], ...]  # Before and after, for each spatial axis.
 # "same" pads just enough for ceil(size / stride) results, with any odd element at the end; "same_lower", at the start.
 Padding: TypeAlias = Pads | Literal["same", "same_lower"]
+
+_MAX_TAPS = 512
 
 
 def to_channels_first(rank: int) -> Perm:
@@ -87,8 +94,11 @@ class Spatial(Op):
         """The results, computed in the other layout between transposes."""
         perm = self.to_other_layout(rank)
         other = self.flipped(perm)
-        roles = itertools.zip_longest(operands, self.operand_roles[: len(operands)])
-        first, *rest = b.results(other, *[b(Transpose(perm), x) if role is Role.DATA else x for x, role in roles])
+        moved = list(operands)
+        for position, role in enumerate(known(self.permuted(perm, *operands), "its other layout").operands):
+            if (x := operands[position]) is not None and role is not Role.FIXED:
+                moved[position] = b(Transpose(perm), x) if role is Role.DATA else b(Gather(0), x, perm)
+        first, *rest = b.results(other, *moved)
         return [b(Transpose(other.to_other_layout(rank)), first), *rest]
 
 
@@ -152,6 +162,50 @@ class Windowed(Spatial):
         for position in itertools.product(*map(range, kernel)):
             axes = zip(position, self.dilations, self.strides, counts, strict=True)
             yield position, (slice(None), *(slice(p * d, p * d + (n - 1) * s + 1, s) for p, d, s, n in axes))
+
+    def tapped(self, b: Builder, x: Value, kernel: Sequence[Dim]) -> Iterator[Value]:
+        """For each position in the window, the elements that it meets in data that needs no padding."""
+        counts = [size for size in kernel if isinstance(size, int)]
+        require(len(counts) == len(kernel) and math.prod(counts) <= _MAX_TAPS, "its window is too large to spell out")
+        for position in itertools.product(*map(range, counts)):
+            starts = [place * step for place, step in zip(position, self.dilations, strict=True)]
+            stops = [
+                start + 1 - extent or vectors.END for start, extent in zip(starts, self.extents(counts), strict=True)
+            ]
+            yield b(Slice(self.spatial_axes(self.rank), self.strides), x, starts, stops)
+
+    def unpadded(self) -> Self:
+        return self.replace(padding=((0, 0),) * len(self.strides))
+
+    def with_unit_axis(self) -> Self:
+        """The same, with a first spatial axis of size 1."""
+        padding = self.padding if isinstance(self.padding, str) else ((0, 0), *self.padding)
+        return self.replace(strides=(1, *self.strides), dilations=(1, *self.dilations), padding=padding)
+
+    def computed_pads(self, b: Builder, space: Value, kernel: Sequence[Dim]) -> Value:
+        """`pads` as a matrix, for sizes that are known only at run time."""
+        if not isinstance(self.padding, str):
+            return b.constant(self.padding)
+        require(all(isinstance(size, int) for size in kernel), "the window's size is not known")
+        slack = b(Mod, b(Add, space, [stride - 1 for stride in self.strides]), self.strides)
+        total = b(Maximum, b(Sub, [extent - 1 for extent in self.extents(kernel)], slack), 0)
+        half = b(FloorDiv, total, 2)
+        rest = b(Sub, total, half)
+        return b(Stack(1), *((half, rest) if self.padding == "same" else (rest, half)))
+
+    def pad_space(self, b: Builder, x: Value, rows: Value, fill: Value | None = None) -> Value:
+        """`x` with a row (before, after) of padding for each spatial axis."""
+        return b(Pad, x, b(Pad, rows, [[1, 1] if self.channels_last else [2, 0], [0, 0]]), fill)
+
+    def pad(self, b: Builder, x: Value, kernel: Sequence[Dim], fill: Value | None = None) -> Value:
+        """`x` with the padding done by a node of its own."""
+        if (pads := static_pads(self.pads(self.space_of(x), kernel))) is not None:
+            return self.pad_space(b, x, b.constant(pads), fill) if any(map(any, pads)) else x
+        return self.pad_space(b, x, self.computed_pads(b, self.computed_space(b, x), kernel), fill)
+
+    def computed_space(self, b: Builder, x: Value) -> Value:
+        first, *_, last = self.spatial_axes(self.rank) * 2
+        return vectors.take(b, vectors.shape_of(b, x), 0, first, last + 1)
 
     def channels_to_end(self, x: Array) -> Array:
         return x if self.channels_last else np.moveaxis(x, 1, -1)

@@ -7,7 +7,7 @@ from gir.errors import require
 from gir.node import Node, Value
 from gir.ops.convolution import BiasAdd
 from gir.ops.elementwise import Add
-from gir.ops.linalg import Einsum, Gemm, MatMul, Product
+from gir.ops.linalg import Einsum, Gemm, MatMul, Product, last_two_swapped
 from gir.ops.shapes import Reshaping, Transpose, inverse
 from gir.passes.registry import RuleSet
 
@@ -15,8 +15,7 @@ rules = RuleSet("fuse_products", "Move transposes, flattening and addends into m
 
 
 def _swaps_last_two(perm: tuple[int, ...]) -> bool:
-    rank = len(perm)
-    return perm == (*range(rank - 2), rank - 1, rank - 2)
+    return perm == last_two_swapped(len(perm))
 
 
 _SWAPPED = Transpose.of("x", perm=_swaps_last_two)
@@ -41,10 +40,6 @@ def transpose_of_product(b: Edit, product: Value, x: Value, y: Value) -> Value:
     return b(MatMul(not op.transpose_b, not op.transpose_a), y, x)
 
 
-def _spelled(terms: list[str], result: str) -> Einsum:
-    return Einsum(f"{','.join(terms)}->{result}")
-
-
 def _labels(op: Einsum, operands: tuple[Value, ...]) -> tuple[list[str], str]:
     require("..." not in op.equation, "its equation has an ellipsis, whose axes may broadcast")
     return op.labels([operand.rank for operand in operands])
@@ -57,14 +52,14 @@ def transpose_into_einsum(b: Edit, node: Node, op: Einsum, moved: Value, x: Valu
     operands, (terms, result) = list(node.operands), _labels(op, node.operands)
     position = operands.index(moved)
     operands[position], terms[position] = x, "".join(terms[position][axis] for axis in inverse(moved.op.perm))
-    return b(_spelled(terms, result), *operands)
+    return b(Einsum.spelled(terms, result), *operands)
 
 
 @rules.rule(Transpose.of(Einsum.of(...).named("summed").used_once()))
 def transpose_of_einsum(b: Edit, op: Transpose, summed: Value) -> Value:
     assert isinstance(summed.op, Einsum)
     terms, result = _labels(summed.op, summed.node.operands)
-    return b(_spelled(terms, "".join(result[axis] for axis in op.perm)), *summed.node.operands)
+    return b(Einsum.spelled(terms, "".join(result[axis] for axis in op.perm)), *summed.node.operands)
 
 
 @rules.rule(Einsum.of("x", "y"))
@@ -81,7 +76,7 @@ def einsum_to_matmul(b: Edit, op: Einsum, x: Value, y: Value) -> Value | None:
     require(depths[0] == depths[1] or 1 not in depths, "the summed axis broadcasts")
     transpose_b = right[-1] == depth
     if transpose_b and y.tensor is not None:
-        y, transpose_b = b(Transpose((*range(y.rank - 2), y.rank - 1, y.rank - 2)), y), False
+        y, transpose_b = b(Transpose(last_two_swapped(y.rank)), y), False
     product = b(MatMul(left[-1] != depth, transpose_b), x, y)
     return product if isinstance(product.op, MatMul) else None
 

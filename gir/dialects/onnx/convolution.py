@@ -11,7 +11,6 @@ from gir.dialects.onnx.windows import auto_pad_is_reliable, emits_spatial, read_
 from gir.errors import known, require
 from gir.node import Value
 from gir.ops.convolution import BiasAdd, Conv, ConvTranspose, Weights
-from gir.ops.elementwise import Add
 from gir.ops.spatial import static_pads
 
 
@@ -29,8 +28,11 @@ def _conv(n: Reading) -> View:
 
 @emits_spatial(Conv)
 def _emit_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None = None) -> Value:
-    require(op.weights is Weights.OIHW, "ONNX keeps a kernel's spatial axes last")
-    return b.native("Conv", x, w, bias, group=op.groups, **window_attrs(op, op.space_of(x), op.kernel_of(w)))
+    op, w = op.stored_as(b, w, Weights.OIHW)
+    kernel = op.kernel_of(w)
+    if b.lowering and static_pads(op.pads(op.space_of(x), kernel)) is None and not auto_pad_is_reliable(op, kernel):
+        op, x = op.unpadded(), op.pad(b, x, kernel)
+    return b.native("Conv", x, w, bias, group=op.groups, **window_attrs(op, op.space_of(x), kernel))
 
 
 @onnx.views("ConvTranspose")
@@ -57,8 +59,8 @@ def _conv_transpose(n: Reading) -> View:
 def _emit_conv_transpose(
     b: Builder, op: ConvTranspose, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None
 ) -> Value:
-    require(op.weights is Weights.OIHW and shape is None, "ONNX's ConvTranspose takes its own weights and no shape")
-    pads = known(static_pads(op.pads(op.space_of(x), op.kernel_of(w))), "the padding")
+    pads = known(op.cuts(x, w, shape), "the padding")
+    op, w = op.stored_as(b, w, Weights.OIHW)
     extras = tuple(max(-after, 0) for _, after in pads)
     require(all(extra < stride for extra, stride in zip(extras, op.strides, strict=True)), "the result is too long")
     cut = op.replace(padding=tuple((before, max(after, 0)) for before, after in pads))
@@ -71,4 +73,4 @@ def _emit_conv_transpose(
 @onnx.emits(BiasAdd)
 def _emit_bias_add(b: Builder, op: BiasAdd, x: Value, bias: Value) -> Value:
     require(op.channels_last or b.lowering or bias.tensor is not None, "the bias would need another shape")
-    return b(Add, x, bias if op.channels_last else op.along_channels(b, bias, x.rank))
+    return op.decompose(b, x, bias)

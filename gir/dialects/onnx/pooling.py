@@ -6,11 +6,14 @@ from typing import Any
 
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
+from gir.dialects.onnx import reduction  # noqa: F401  (Its emitters come first, so that they are tried last.)
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.windows import auto_pad_is_reliable, emits_spatial, read_window, window_attrs
-from gir.errors import require
+from gir.errors import known, require
 from gir.node import Value
 from gir.ops.pooling import AveragePool, LpPool, MaxPool, Pool
+from gir.ops.reduction import ReduceL1, ReduceL2, ReduceMax, ReduceMean, Reduction
+from gir.sizes import Size
 
 
 def _view(n: Reading, kind: type[Pool], **parameters: Any) -> View:
@@ -42,3 +45,19 @@ def _emit_pool(b: Builder, op: Pool, x: Value) -> Value:
     if isinstance(op, LpPool):
         attrs["p"] = op.p
     return b.native(op.name, x, ceil_mode=op.ceil_mode or None, **attrs)
+
+
+@onnx.views("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(n: Reading) -> View:
+    kinds: dict[Any, type[Reduction]] = {"GlobalAveragePool": ReduceMean, "GlobalMaxPool": ReduceMax}
+    kind = kinds.get(n.node.op_type) or known({1: ReduceL1, 2: ReduceL2}.get(n["p"]), "its norm")
+    require(n[0].rank > 2, "its data has no spatial axes")
+    return kind(tuple(range(2, n[0].rank)), True), n[0]
+
+
+@onnx.emits(ReduceMean)
+def _emit_global_pool(b: Builder, op: Reduction, x: Value) -> Value:
+    """ONNX Runtime keeps its blocked layout across a global pool, but not across the reduction that equals it."""
+    require(op.keepdims and x.rank == 4 and op.axes == (2, 3), "it is not over an image's spatial axes")
+    require(all(isinstance(size, Size) or size for size in x.dims), "its data is empty")
+    return b.native("GlobalAveragePool", x)

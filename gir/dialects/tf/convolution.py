@@ -8,12 +8,22 @@ from gir import dtypes
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
-from gir.dialects.tf.windows import channels_last, data_format, emits_spatial, read_window, window_attrs
-from gir.errors import require
+from gir.dialects.tf.windows import (
+    as_image,
+    channels_last,
+    data_format,
+    emits_spatial,
+    is_same_padding,
+    read_window,
+    window_attrs,
+)
+from gir.errors import known, require
 from gir.node import Value
+from gir.ops import vectors
 from gir.ops.convolution import BiasAdd, Conv, Convolution, ConvTranspose, ConvWeightsGrad, Weights
 from gir.ops.gradients import BiasAddGrad
-from gir.ops.spatial import Spatial
+from gir.ops.shapes import Unsqueeze
+from gir.ops.spatial import Spatial, static_pads
 from gir.types import Shape, unknown_shape
 
 # For two spatial axes, for three, and depthwise.
@@ -39,12 +49,15 @@ def _parameters(n: Reading, data: Shape | None, weights: Shape | None) -> dict[s
     return window | {"weights": Weights.HWIO, "groups": groups}
 
 
+def _takes_any_padding(op: Convolution) -> bool:
+    # With oneDNN on, an explicitly padded depthwise convolution that has a bias brings the process down.
+    return op.rank == 4 and op.weights is Weights.HWIO
+
+
 def _native(b: Builder, op: Convolution, data: Shape, weights: Shape, *inputs: Value) -> Value:
     require(op.weights is not Weights.OIHW, "TensorFlow keeps a kernel's spatial axes first")
     require(op.weights is Weights.HWIO or op.rank == 4, "TensorFlow's depthwise convolution has two axes")
-    # With oneDNN on, an explicitly padded depthwise convolution that has a bias brings the process down.
-    explicit = op.rank == 4 and op.weights is Weights.HWIO
-    attrs = window_attrs(op, op.split(data)[2], op.filter_dims(weights)[2], explicit)
+    attrs = window_attrs(op, op.split(data)[2], op.filter_dims(weights)[2], _takes_any_padding(op))
     return b.native(_OP_TYPES[type(op)][2 if op.weights is Weights.HWIM else op.rank - 4], *inputs, **attrs)
 
 
@@ -55,8 +68,26 @@ def _conv(n: Reading) -> View:
 
 @emits_spatial(Conv)
 def _emit_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None = None) -> Value:
+    if b.lowering:
+        return _lower_conv(b, op, x, w, bias)
     require(bias is None, "TensorFlow's convolutions take no bias")
     return _native(b, op, op.dims_of(x), op.dims_of(w), x, w)
+
+
+def _lower_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None) -> Value:
+    """Keeps to what the stock CPU kernels run."""
+    if op.rank == 3:
+        op, w = op.stored_as(b, w, Weights.HWIO)
+        return as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
+    require(op.rank == 4 or (op.groups == 1 and not op.dilated), "TensorFlow's Conv3D has no groups and no dilation")
+    _, inputs, kernel = op.filter_dims(op.dims_of(w))
+    depthwise = op.groups > 1 and inputs == 1 and x.dtype.is_float and not op.dilated and len(set(op.strides)) == 1
+    op, w = op.stored_as(b, w, Weights.HWIM if depthwise else Weights.HWIO)
+    expressible = _takes_any_padding(op) and static_pads(op.pads(op.space_of(x), kernel)) is not None
+    if not (expressible or is_same_padding(op, op.space_of(x), kernel)):
+        op, x = op.unpadded(), op.pad(b, x, kernel)
+    result = _native(b, op, op.dims_of(x), op.dims_of(w), x, w)
+    return result if bias is None else op.add_bias(b, result, bias)
 
 
 @tf.views(*_OP_TYPES[ConvTranspose])
@@ -65,13 +96,30 @@ def _conv_transpose(n: Reading) -> View:
     return ConvTranspose(**_parameters(n, shape if len(shape or ()) > 2 else None, n[1].shape)), n[2], n[1], None, n[0]
 
 
-@tf.emits(ConvTranspose)
+@emits_spatial(ConvTranspose)
 def _emit_conv_transpose(
     b: Builder, op: ConvTranspose, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None
 ) -> Value:
-    require(bias is None and shape is not None, "TensorFlow's transposed convolutions take a shape and no bias")
-    assert shape is not None
-    return _native(b, op, op.infer(x, w, None, shape).shape or (), op.dims_of(w), shape, w, x)
+    if b.lowering:
+        return _lower_conv_transpose(b, op, x, w, bias, shape)
+    require(bias is None, "TensorFlow's transposed convolutions take no bias")
+    return _native(b, op, op.infer(x, w, None, shape).shape or (), op.dims_of(w), known(shape, "the shape"), w, x)
+
+
+def _lower_conv_transpose(
+    b: Builder, op: ConvTranspose, x: Value, w: Value, bias: Value | None, shape: Value | None
+) -> Value:
+    require(op.groups == 1 and not op.dilated, "TensorFlow's CPU kernel has no groups and no dilation")
+    cuts = known(op.cuts(x, w, shape), "the padding")
+    require(all(-after < stride for (_, after), stride in zip(cuts, op.strides, strict=True)), "its result is too long")
+    op, w = op.replace(padding=cuts).stored_as(b, w, Weights.HWIO)
+    if op.rank == 3:
+        return as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
+    batch = vectors.take(b, vectors.shape_of(b, x), 0, 0, 1)
+    shape = vectors.vector(b, batch, op.grown(b, x, w, None), vectors.size_of(b, w, -2))
+    forward = op.replace(padding=tuple((before, max(after, 0)) for before, after in cuts))
+    result = _native(b, forward, op.infer(x, w).shape or (), op.dims_of(w), vectors.cast(b, shape, dtypes.int32), w, x)
+    return result if bias is None else op.add_bias(b, result, bias)
 
 
 @tf.views(*_OP_TYPES[ConvWeightsGrad])

@@ -27,6 +27,9 @@ def _emit_matmul(b: Builder, op: MatMul, x: Value, y: Value) -> Value:
     if op.on_matrices(x, y):
         return b.native("MatMul", x, y, transpose_a=op.transpose_a, transpose_b=op.transpose_b)
     require(all(v.shape is None or v.rank > 1 for v in (x, y)), "TensorFlow multiplies no vectors")
+    if x.shape and y.shape and y.rank == 2 and x.dtype.is_float and not op.transpose_a:
+        # This is one matrix product, where BatchMatMul would do one for each entry of the batch.
+        return _emit_einsum(b, Einsum.spelled(*op.labels([x.rank, 2])), x, y)
     require(not (x.dtype.is_complex and (op.transpose_a or op.transpose_b)), "BatchMatMul would conjugate")
     return b.native("BatchMatMulV2", x, y, adj_x=op.transpose_a, adj_y=op.transpose_b)
 
@@ -39,7 +42,7 @@ def _einsum(n: Reading) -> View:
 @tf.emits(Einsum)
 def _emit_einsum(b: Builder, op: Einsum, *operands: Value) -> Value:
     require(len(operands) <= 2, "TensorFlow's Einsum takes two operands at most")
-    terms, result = op.labels([operand.rank for operand in operands])
-    if "..." in op.equation and "->" in op.equation:  # Only what an ellipsis stands for may broadcast.
+    if "..." in op.equation and "->" in op.equation:  # What an ellipsis stands for may broadcast, and nothing else.
         return b.native("Einsum", *operands, equation=op.equation.replace(" ", ""))
-    return b.native("Einsum", *operands, equation=f"{','.join(terms)}->{result}")
+    require(not op.broadcasts(operands), "TensorFlow's Einsum does not broadcast")
+    return b.native("Einsum", *operands, equation=op.spelled(*op.labels([x.rank for x in operands])).equation)

@@ -13,6 +13,7 @@ from gir.errors import known, require
 from gir.node import Value
 from gir.ops.gradients import ActivationGrad, BatchNormGrad
 from gir.ops.normalization import LRN, AxisNorm, BatchNorm, LogSoftmax, Softmax, TrainingBatchNorm
+from gir.ops.shapes import Transpose, inverse
 
 _ACTIVATIONS = "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Sigmoid Tanh Sqrt Rsqrt Reciprocal Inv"
 
@@ -76,5 +77,9 @@ tf.views("LogSoftmax")(lambda n: (LogSoftmax(), n[0]))
 
 @tf.emits(Softmax, LogSoftmax)
 def _emit_softmax(b: Builder, op: AxisNorm, x: Value) -> Value:
-    require(op.is_last(x), "TensorFlow's softmax is over the last axis")
-    return b.native(op.name, x)
+    if op.is_last(x):
+        return b.native(op.name, x)
+    require(b.lowering and not op.flattens, "TensorFlow's softmax is over the last axis")
+    axis = op.axis % x.rank
+    perm = (*range(axis), *range(axis + 1, x.rank), axis)
+    return b(Transpose(inverse(perm)), b.native(op.name, b(Transpose(perm), x)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gir.builder import Builder
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
-from gir.dialects.tf.windows import emits_spatial, read_window, spatial_part, window_attrs
+from gir.dialects.tf.windows import as_image, emits_spatial, read_window, spatial_part, window_attrs
 from gir.errors import require
 from gir.node import Value
 from gir.ops.gradients import AveragePoolGrad, MaxPoolGrad
@@ -40,6 +40,8 @@ def _native(b: Builder, op: Pooling, data: Shape, *operands: Value) -> Value:
 
 @emits_spatial(MaxPool, AveragePool)
 def _emit_pool(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
+    if b.lowering and op.rank == 3:
+        return as_image(b, op, x)
     require(not (isinstance(op, AveragePool) and op.counts_padding and op.padded), "AvgPool never counts padding")
     return _native(b, op, op.dims_of(x), x)
 

@@ -7,8 +7,11 @@ from gir.builder import Builder
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.windows import emits_spatial
-from gir.errors import known, require
+from gir.errors import Decline, known, require
 from gir.node import Value
+from gir.ops import vectors
+from gir.ops.elementwise import Mul
+from gir.ops.indexing import Gather
 from gir.ops.resize import Resize
 
 _NEAREST, _LINEAR = "ResizeNearestNeighbor", "ResizeBilinear"
@@ -21,14 +24,13 @@ _SAMPLING = {
     (_LINEAR, True, False): ("align_corners", Resize.rounding),
     (_LINEAR, False, True): ("half_pixel", Resize.rounding),
 }
-_FLAGS = {(op_type, *sampling): flags for (op_type, *flags), sampling in _SAMPLING.items()}
 
 
 @tf.views(_NEAREST, _LINEAR)
 def _resize(n: Reading) -> View:
     op_type = n.node.op_type
     sampling = known(_SAMPLING.get((op_type, n["align_corners"], n["half_pixel_centers"])), "its sampling")
-    op = Resize(True, 4, (1, 2), "nearest" if op_type == _NEAREST else "linear", *sampling)
+    op = Resize(True, 4, (1, 2), "nearest" if op_type == _NEAREST else "linear", *sampling, steps=True)
     return op if op_type == _NEAREST or n[0].dtype is dtypes.float32 else op.replace(dtype=dtypes.float32), n[0], n[1]
 
 
@@ -36,11 +38,28 @@ def _resize(n: Reading) -> View:
 def _emit_resize(
     b: Builder, op: Resize, x: Value, new: Value | None, scales: Value | None = None, region: Value | None = None
 ) -> Value:
-    require(op.rank == 4 and op.axes == (1, 2), "TensorFlow resizes the middle axes of NHWC")
-    require(op.mode != "cubic" and not op.antialias and op.aspect == "stretch", "TensorFlow has no such resizing")
+    changes = known(op.changes(x, new, scales), "how its sizes change")
+    require(op.rank == 4 and changes.keys() <= {1, 2}, "TensorFlow resizes the middle axes of NHWC")
+    require(op.mode != "cubic" and not op.antialias, "TensorFlow has no such resizing")
     require(op.mode == "nearest" or (op.dtype or x.dtype) is dtypes.float32, "ResizeBilinear gives float32")
-    op_type = _NEAREST if op.mode == "nearest" else _LINEAR
-    align_corners, half_pixel_centers = known(_FLAGS.get((op_type, op.coordinates, op.rounding)), "such sampling")
-    return b.native(
-        op_type, x, known(new, "the size"), align_corners=align_corners, half_pixel_centers=half_pixel_centers
-    )
+    for (op_type, corners, centres), (coordinates, rounding) in _SAMPLING.items():
+        own = op.replace(coordinates=coordinates, rounding=rounding, steps=True)
+        if (op_type == _NEAREST) == (op.mode == "nearest") and all(op.samples_like(own, *c) for c in changes.values()):
+            size = vectors.cast(b, _height_and_width(b, op, x, new, scales), dtypes.int32)
+            return b.native(op_type, x, size, align_corners=corners, half_pixel_centers=centres)
+    raise Decline("TensorFlow samples other positions")
+
+
+def _height_and_width(b: Builder, op: Resize, x: Value, new: Value | None, scales: Value | None) -> Value:
+    if new is not None and op.axes == (1, 2):
+        return new
+    size = known(op.infer(x, new, scales).shape, "the shape")[1:3]
+    if all(isinstance(length, int) for length in size):
+        return b.constant(size)
+    require(b.lowering and {1, 2} <= set(op.axes), "its size would have to be computed")
+    positions = [op.axes.index(1), op.axes.index(2)]
+    if new is not None:
+        return b(Gather(0), new, positions)
+    factors = known(scales, "the scale").array()[positions]
+    require(not (factors % 1).any(), "its scales are not whole")
+    return b(Mul, vectors.sizes_of(b, x, (1, 2)), factors.astype(int))

@@ -11,6 +11,7 @@ from gir.dialects.tf.dialect import tf
 from gir.errors import known, require
 from gir.node import Value
 from gir.ops.base import Values
+from gir.ops.shapes import Squeeze, Unsqueeze
 from gir.ops.spatial import Spatial, Windowed, static_pads
 from gir.sizes import Dim
 
@@ -44,6 +45,15 @@ def read_window(n: Reading, strides: Sequence[int] = ()) -> dict[str, Any]:
     return {"channels_last": channels_last(n), "strides": strides, "dilations": dilations, "padding": padding}
 
 
+def is_same_padding(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim]) -> bool:
+    return op.padding == "same" or op.pads(space, kernel) == op.replace(padding="same").pads(space, kernel)
+
+
+def as_image(b: Builder, op: Windowed, x: Value, *others: Value | None) -> Value:
+    """The result of a channels-last operator with one spatial axis, from one with two."""
+    return b(Squeeze((1,)), b(op.with_unit_axis(), b(Unsqueeze((1,)), x), *others))
+
+
 def window_attrs(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim], explicit: bool) -> dict[str, Any]:
     """The attributes for a window over data of these sizes. `explicit` says if the operator takes any padding."""
     require(op.rank in (4, 5), "TensorFlow's windows have two or three axes")
@@ -52,11 +62,14 @@ def window_attrs(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim], expl
         attrs["dilations"] = op.join(1, 1, op.dilations)
     if not op.padded:
         return attrs | {"padding": "VALID"}
-    pads = op.pads(space, kernel)
-    if op.padding == "same" or pads == op.replace(padding="same").pads(space, kernel):
+    if is_same_padding(op, space, kernel):
         return attrs | {"padding": "SAME"}
     require(explicit, "TensorFlow has no explicit padding for it")
-    flat = [pad for pair in op.join((0, 0), (0, 0), known(static_pads(pads), "the padding")) for pad in pair]
+    flat = [
+        pad
+        for pair in op.join((0, 0), (0, 0), known(static_pads(op.pads(space, kernel)), "the padding"))
+        for pad in pair
+    ]
     return attrs | {"padding": "EXPLICIT", "explicit_paddings": flat}
 
 

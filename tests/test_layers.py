@@ -1,0 +1,205 @@
+"""Each layer's evaluator, shape rule and conversion, against ONNX Runtime and TensorFlow."""
+
+import numpy as np
+import pytest
+from referees import check_convert, check_meaning, onnx_model, random, tf_graph
+
+import gir
+
+
+def single(call, shape, opset=19, dynamic=False, **constants):
+    """An ONNX model of one node, whose data is x. Its batch and spatial sizes are left free if `dynamic`."""
+    dims = [f"d{axis}" if dynamic and axis != 1 else str(size) for axis, size in enumerate(shape)]
+    model = onnx_model(f"g (float[{','.join(dims)}] x) => (float y) {{ y = {call} }}", opset, **constants)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    return model
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+LINE, IMAGE, VOLUME = (2, 4, 9), (2, 4, 8, 7), (1, 4, 5, 6, 5)
+PER_CHANNEL = {"s": random(4), "t": random(4, seed=1)}
+STATISTICS = {**PER_CHANNEL, "m": random(4, seed=2), "v": abs(random(4, seed=3))}
+
+ONNX_CASES = [
+    ("Conv<pads=[1,2,0,1], strides=[2,1]>(x, w, c)", IMAGE, {"w": random(3, 4, 3, 2), "c": random(3)}),
+    ('Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, w)', IMAGE, {"w": random(3, 4, 3, 4)}),
+    ('Conv<auto_pad="SAME_UPPER", strides=[3,2]>(x, w)', IMAGE, {"w": random(3, 4, 2, 1)}),
+    ("Conv<group=2, dilations=[2,1]>(x, w, c)", IMAGE, {"w": random(6, 2, 3, 3), "c": random(6)}),
+    ("Conv<group=4, pads=[1,1,1,1], strides=[2,2]>(x, w, c)", IMAGE, {"w": random(8, 1, 3, 3), "c": random(8)}),
+    ("Conv<group=4, pads=[2,2,2,2], dilations=[2,2]>(x, w)", IMAGE, {"w": random(4, 1, 3, 3)}),
+    ("Conv<group=4, pads=[2,0], strides=[2]>(x, w, c)", LINE, {"w": random(4, 1, 3), "c": random(4)}),
+    ("Conv<pads=[1,0,0,0,1,0]>(x, w)", VOLUME, {"w": random(3, 4, 2, 2, 2)}),
+    ("Conv<group=2, dilations=[2,1,2]>(x, w, c)", VOLUME, {"w": random(4, 2, 2, 2, 2), "c": random(4)}),
+    (
+        "ConvTranspose<strides=[2,3], pads=[1,0,0,1], output_padding=[1,2]>(x, w, c)",
+        IMAGE,
+        {"w": random(4, 3, 3, 3), "c": random(3)},
+    ),
+    ('ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(x, w)', IMAGE, {"w": random(4, 3, 3, 4)}),
+    (
+        "ConvTranspose<strides=[2,2], group=2, dilations=[1,2], pads=[3,0,0,1]>(x, w, c)",
+        IMAGE,
+        {"w": random(4, 3, 3, 3), "c": random(6)},
+    ),
+    ("ConvTranspose<strides=[2], pads=[1,1]>(x, w)", LINE, {"w": random(4, 3, 4)}),
+    ("ConvTranspose<strides=[2,1,2], pads=[1,0,0,0,0,1]>(x, w)", VOLUME, {"w": random(4, 2, 2, 2, 3)}),
+    ("MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1]>(x)", IMAGE, {}),
+    ("MaxPool<kernel_shape=[3,2], strides=[2,3], pads=[0,1,0,1], ceil_mode=1>(x)", IMAGE, {}),
+    ("MaxPool<kernel_shape=[2,2], dilations=[2,3], pads=[1,1,0,0]>(x)", IMAGE, {}),
+    ('MaxPool<kernel_shape=[2], strides=[2], auto_pad="SAME_LOWER">(x)', LINE, {}),
+    ("MaxPool<kernel_shape=[2,2,2], strides=[2,2,2], ceil_mode=1>(x)", VOLUME, {}),
+    ("AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,2,1,0]>(x)", IMAGE, {}),
+    ("AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(x)", IMAGE, {}),
+    ("AveragePool<kernel_shape=[3,3], strides=[2,3], pads=[1,1,1,1], count_include_pad=1, ceil_mode=1>(x)", IMAGE, {}),
+    ("AveragePool<kernel_shape=[3,2], strides=[2,2], count_include_pad=1, ceil_mode=1>(x)", IMAGE, {}),
+    ("AveragePool<kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1>(x)", LINE, {}),
+    ("LpPool<kernel_shape=[2,3], strides=[2,2], pads=[1,1,0,1], p=3>(x)", IMAGE, {}),
+    ("GlobalAveragePool(x)", IMAGE, {}),
+    ("GlobalMaxPool(x)", LINE, {}),
+    ("BatchNormalization<epsilon=0.01>(x, s, t, m, v)", IMAGE, STATISTICS),
+    ("BatchNormalization(x, s, t, m, v)", LINE, STATISTICS),
+    ("InstanceNormalization(x, s, t)", IMAGE, PER_CHANNEL),
+    ("GroupNormalization<num_groups=2>(x, s, t)", IMAGE, {"opset": 21, **PER_CHANNEL}),
+    ("LayerNormalization<axis=-2>(x, s, t)", LINE, {"s": random(4, 9), "t": random(4, 9)}),
+    ("RMSNormalization(x, s)", LINE, {"opset": 23, "s": random(9)}),
+    ("LRN<size=3, alpha=0.5>(x)", IMAGE, {}),
+    ("LpNormalization<axis=1, p=1>(x)", LINE, {}),
+    ("Softmax<axis=1>(x)", IMAGE, {}),
+    ("Softmax<axis=2>(x)", IMAGE, {"opset": 11}),
+    ("LogSoftmax(x)", LINE, {"opset": 11}),
+    ("Hardmax<axis=1>(x)", LINE, {}),
+    ("Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, w, c)", (3, 4), {"w": random(5, 3), "c": random(1, 5)}),
+    ("MatMul(x, w)", LINE, {"w": random(9)}),
+    ("MatMul(w, x)", LINE, {"w": random(4)}),
+    ("MatMul(x, w)", LINE, {"w": random(3, 1, 9, 2)}),
+    ("MatMul(x, w)", IMAGE, {"w": random(7, 2)}),
+    ('Einsum<equation="...ij,jk,kl">(x, v, w)', LINE, {"v": random(9, 2), "w": random(2, 3)}),
+    ('Einsum<equation="bij,bij->bj">(x, w)', LINE, {"w": random(2, 1, 9)}),
+    ('Upsample<mode="nearest">(x, s)', IMAGE, {"opset": 9, "s": floats(1, 1, 2, 3)}),
+    ('Resize<mode="linear">(x, s)', IMAGE, {"opset": 10, "s": floats(1, 1, 2, 1.5)}),
+    ("Resize(x, , s)", IMAGE, {"s": floats(1, 1, 2, 2)}),
+    ('Resize<nearest_mode="ceil">(x, , s)', IMAGE, {"s": floats(1, 1, 0.6, 1.7)}),
+    ('Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , n)', IMAGE, {"n": [2, 4, 5, 11]}),
+    (
+        'Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel", axes=[3,2]>(x, , , n)',
+        IMAGE,
+        {"n": [1, 11]},
+    ),
+    (
+        'Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, , s)',
+        IMAGE,
+        {"s": floats(1, 1, 0.6, 2.3)},
+    ),
+    ('Resize<mode="linear", antialias=1>(x, , s)', IMAGE, {"s": floats(1, 1, 0.4, 0.6)}),
+    ('Resize<mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5>(x, , s)', IMAGE, {"s": floats(1, 1, 0.8, 2)}),
+    ('Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(x, , , n)', IMAGE, {"n": [5, 11]}),
+    (
+        'Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=9.0>(x,r,,n)',
+        IMAGE,
+        {"r": floats(0, 0, 0.4, 0.6, 1, 1, 1.2, 0.9), "n": [2, 4, 5, 3]},
+    ),
+]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("call", "shape", "constants"), ONNX_CASES, ids=[case[0][:70] for case in ONNX_CASES])
+def test_onnx_layer(call, shape, constants, dynamic):
+    model, feeds = single(call, shape, dynamic=dynamic, **constants), {"x": random(*shape)}
+    check_meaning(model, feeds)
+    check_convert(model, feeds)
+
+
+def transposed(tf, x, filters, size, **options):
+    return tf.nn.conv2d_transpose(x, filters, [tf.shape(x)[0], *size, filters.shape[2]], **options)
+
+
+def doubled(tf, x):
+    return [2 * tf.shape(x)[1], 2 * tf.shape(x)[2]]
+
+
+def unrelated(tf, x):
+    """A size that shape inference cannot follow."""
+    return tf.cast(tf.reduce_max(x) * 0, tf.int32) + [15, 14]
+
+
+BN = {"scale": random(4), "offset": random(4, seed=1), "mean": random(4, seed=2), "variance": abs(random(4))}
+TF_CASES = {
+    "conv": lambda tf, x: tf.nn.conv2d(x, random(3, 2, 4, 5), [1, 2, 3, 1], "SAME"),
+    "pointwise conv, long stride": lambda tf, x: tf.nn.conv2d(x, random(1, 1, 4, 5), 4, "SAME"),
+    "short conv, long stride": lambda tf, x: tf.nn.conv2d(x, random(2, 2, 4, 5), 4, "SAME"),
+    "dilated conv": lambda tf, x: tf.nn.conv2d(x, random(3, 2, 4, 5), 2, "SAME", dilations=2),
+    "explicit conv": lambda tf, x: tf.nn.conv2d(x, random(3, 2, 2, 6), 1, [[0, 0], [2, 1], [0, 3], [0, 0]]),
+    "depthwise": lambda tf, x: tf.nn.bias_add(
+        tf.nn.depthwise_conv2d(x, random(3, 3, 4, 2), [1, 2, 2, 1], "SAME"), random(8)
+    ),
+    "atrous depthwise": lambda tf, x: tf.nn.depthwise_conv2d(x, random(3, 3, 4, 1), [1] * 4, "SAME", rate=[2, 2]),
+    "conv3d": lambda tf, x: tf.nn.conv3d(x[:, None], random(1, 3, 2, 4, 3), [1, 1, 2, 2, 1], "SAME"),
+    "float64 conv": lambda tf, x: tf.nn.conv2d(tf.cast(x, "float64"), random(2, 2, 4, 3, dtype="float64"), 2, "SAME"),
+    "transposed": lambda tf, x: transposed(tf, x, random(3, 4, 5, 4), doubled(tf, x), strides=2),
+    "transposed, any size": lambda tf, x: transposed(
+        tf, x, random(3, 3, 5, 4), tf.unstack(unrelated(tf, x)), strides=2
+    ),
+    "transposed, valid": lambda tf, x: transposed(tf, x, random(2, 2, 5, 4), [17, 14], strides=2, padding="VALID"),
+    "max pool": lambda tf, x: tf.nn.max_pool2d(x, [3, 2], 2, "SAME"),
+    "sparse max pool": lambda tf, x: tf.nn.max_pool2d(x, 2, 4, "SAME"),
+    "average pool": lambda tf, x: tf.nn.avg_pool2d(x, 3, [2, 1], "SAME"),
+    "sparse average pool": lambda tf, x: tf.nn.avg_pool2d(x, 2, 4, "SAME"),
+    "batch norm": lambda tf, x: tf.nn.fused_batch_norm(x, **BN, is_training=False)[0],
+    "training batch norm": lambda tf, x: tf.nn.fused_batch_norm(x, **BN, exponential_avg_factor=0.25),
+    "lrn": lambda tf, x: tf.nn.lrn(x, 1, 2.0, 0.3, 0.6),
+    "softmax": lambda tf, x: [tf.nn.softmax(x), tf.nn.log_softmax(x)],
+    "batched product": lambda tf, x: tf.matmul(x, random(8, 3, 7), adjoint_a=True, adjoint_b=True),
+    "einsum": lambda tf, x: tf.einsum("abcd,de->aecb", x, random(4, 3)),
+    "bilinear": lambda tf, x: [
+        tf.image.resize_bilinear(x, [5, 11]),
+        tf.image.resize_bilinear(x, unrelated(tf, x), align_corners=True),
+        tf.image.resize_bilinear(tf.cast(x * 9, "int32"), doubled(tf, x), half_pixel_centers=True),
+    ],
+    "nearest": lambda tf, x: [
+        tf.image.resize_nearest_neighbor(x, [82, 41]),
+        tf.image.resize_nearest_neighbor(x, unrelated(tf, x), align_corners=True),
+        tf.image.resize_nearest_neighbor(x, doubled(tf, x), half_pixel_centers=True),
+    ],
+}
+
+
+@pytest.mark.parametrize(("shape", "opset"), [((2, 8, 7, 4), 18), ((None, None, None, 4), 18), ((None, 8, 7, 4), 13)])
+@pytest.mark.parametrize("name", TF_CASES)
+def test_tensorflow_layer(name, shape, opset):
+    graph, feeds = tf_graph(TF_CASES[name], x=(np.float32, shape)), {"x": random(2, 8, 7, 4)}
+    check_meaning(graph, feeds)
+    check_convert(graph, feeds, opset=opset)
+
+
+@pytest.mark.parametrize("filters", [(3, 2, 4, 5), (3, 3, 4, 2)])
+def test_convolution_gradients(filters):
+    def build(tf, x, w):
+        layer = tf.nn.conv2d if filters[-1] == 5 else tf.nn.depthwise_conv2d_native
+        bias = tf.constant(random(5 if filters[-1] == 5 else 8))
+        y = tf.nn.bias_add(layer(x, w, [1, 2, 2, 1], "SAME"), bias)
+        return tf.gradients(y, [x, w, bias], y)
+
+    feeds = {"x": random(2, 8, 7, 4), "w": random(*filters)}
+    check_meaning(tf_graph(build, **feeds), feeds)
+
+
+@pytest.mark.parametrize(
+    ("call", "constants", "flops"),
+    [
+        (
+            "Conv<group=2, strides=[2,2]>(x, w, c)",
+            {"w": random(6, 2, 3, 3), "c": random(6)},
+            2 * 6 * 3 * 3 * (2 * 18 + 1),
+        ),
+        ("ConvTranspose<strides=[2,2]>(x, w)", {"w": random(4, 3, 2, 2)}, 2 * 4 * 8 * 7 * 2 * 12),
+        ("MatMul(x, w)", {"w": random(7, 5)}, 2 * 4 * 8 * 5 * 2 * 7),
+        ('Einsum<equation="abcd,cde->abe">(x, w)', {"w": random(8, 7, 5)}, 2 * 4 * 5 * 2 * 56),
+        ("MaxPool<kernel_shape=[2,2]>(x)", {}, 2 * 4 * 7 * 6 * 4),
+    ],
+)
+def test_flops(call, constants, flops):
+    y = gir.load(single(call, IMAGE, **constants)).graph.value("y")
+    assert y.op.flops(y, *y.node.operands) == flops
