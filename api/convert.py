@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gir import formats
-from gir.api.io import collector_paused
+from gir.api.io import collector_paused, use_checkpoint
 from gir.api.optimize import Report, optimize
+from gir.dialects.tf.references import SERVING_KEY
 from gir.errors import GirError
 from gir.model import DEFAULT_OPSET, Model, Signature
 from gir.node import Value
@@ -16,7 +17,6 @@ from gir.passes.pipeline import Step
 from gir.passes.translate import Translator, Unsupported
 from gir.trace import Trace
 
-SERVING_KEY = "serving_default"
 _OLDEST_OPSET = 13
 _MAX_EXPANSIONS = 4  # A schema's body may use operators that have bodies themselves.
 
@@ -82,13 +82,14 @@ def _within_framework(
     steps = [Step("extract")] * cuts + [Step("layout")] * lays_out
     if steps or opset is not None:
         return optimize(model, passes=steps, opset=opset, trace=trace, target_format=target.name, **options)
+    use_checkpoint(model, options.get("checkpoint"))
     counts = model.operator_counts()
     return Report(counts, counts, [], trace, [])
 
 
 def narrow_to_one_signature(model: Model, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with a signature chosen if the model has several."""
-    keys = options.get("signatures") or [key for key in model.signatures if not key.startswith("__")]
+    keys = options.get("signatures") or list(model.signatures)
     if not keys or options.get("outputs"):
         return options
     if len(keys) > 1 and (options.get("signatures") or SERVING_KEY not in keys):
@@ -105,13 +106,15 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     def as_tensor(value: Value) -> str:
         return f"{value.node.name}:{value.index}"
 
+    keyed: dict[str, Value] = {}
     outputs = {as_tensor(pin.value): pin.value for pin in graph.outputs}
-    fed = [graph.value(name) for name in inputs_named]
-    inputs = {as_tensor(value): value for value in fed}
-    signatures = [signature for key, signature in model.signatures.items() if not key.startswith("__")]
-    if signatures and not outputs_named:
-        keyed, outputs = ({key: pin.value for key, pin in side.items()} for side in signatures[0])
-        inputs = {key: value for key, value in keyed.items() if not fed or value.uses} | inputs
+    for signature in list(model.signatures.values())[:1]:
+        keyed = {key: pin.value for key, pin in signature.inputs.items()}
+        if signature.outputs.keys() >= set(outputs_named):
+            outputs = {key: signature.outputs[key].value for key in outputs_named or signature.outputs}
+    cuts = [graph.value(name) for name in inputs_named if name not in keyed]
+    inputs = {key: value for key, value in keyed.items() if value.used or not cuts}
+    inputs |= {as_tensor(value): value for value in cuts if value not in keyed.values()}
     if not outputs:
         raise GirError("the model has no tensor for an output; name some with --outputs")
     known = set(inputs.values())

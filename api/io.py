@@ -56,7 +56,10 @@ def load(source: Any, tags: Sequence[str] | None = None) -> Model:
     if isinstance(source, bytes | bytearray | memoryview):
         return reading.read(bytes(source), tags=tags)
     if hasattr(source, "structured_outputs") and hasattr(source, "graph"):
+        from gir.importers.checkpoint import captured_variables
+
         model = load(source.graph)
+        model.checkpoint = captured_variables(source)
         model.graph.set_outputs(model.graph.value(tensor.name) for tensor in source.outputs)
         return model
     message = source.as_graph_def() if hasattr(source, "as_graph_def") else source
@@ -67,21 +70,43 @@ def load(source: Any, tags: Sequence[str] | None = None) -> Model:
     raise GirError(f"cannot load a {type(source).__name__}; give a path, bytes, a message, a tf.Graph or a function")
 
 
+def use_checkpoint(model: Model, path: PathLike | None) -> None:
+    """Take the variables' values from this checkpoint, if one is named: a prefix, one of its files, or its folder."""
+    if path:
+        if model.dialect.name != "tf":
+            raise GirError("an ONNX model has no variables; leave out --checkpoint")
+        from gir.importers.checkpoint import open_checkpoint
+
+        model.checkpoint = open_checkpoint(as_path(path))
+
+
 def as_model(source: Any) -> Model:
     return source if isinstance(source, Model) else load(source)
 
 
 @collector_paused()
-def save(model: Model, path: PathLike, format: str | None = None, add_shapes: bool = False) -> None:
-    """Write a model in the format that the name, or `format`, asks for. The model in memory does not change."""
+def save(
+    model: Model, path: PathLike, format: str | None = None, add_shapes: bool = False, force: bool = False
+) -> list[str]:
+    """Write a model in the format that the name, or `format`, asks for. The model in memory does not change.
+
+    Returns notes on what the format needed. A SavedModel that has become fit only for serving replaces the one that it
+    was made from only with `force`.
+    """
     chosen = formats.for_output(as_path(path), format)
-    writing.write(_in_dialect(model, chosen), as_path(path), chosen, add_shapes)
+    if chosen.message == "SavedModel" and not force:
+        from gir.passes.tf.packaging import check_may_replace
+
+        check_may_replace(model, as_path(path))
+    model, notes = _in_format(model, chosen)
+    writing.write(model, as_path(path), chosen, add_shapes)
+    return notes
 
 
 def to_bytes(model: Model, format: str | None = None, add_shapes: bool = False) -> bytes:
     """The model as one serialized message; by default, of the kind that it was read from."""
     chosen = formats.named(format or model.format.removesuffix("_text"))
-    return storage.read(writing.encode(_in_dialect(model, chosen), chosen, add_shapes))
+    return storage.read(writing.encode(_in_format(model, chosen)[0], chosen, add_shapes))
 
 
 def to_message(model: Model, format: str | None = None, add_shapes: bool = False) -> Any:
@@ -94,9 +119,13 @@ def to_message(model: Model, format: str | None = None, add_shapes: bool = False
     return getattr(module, chosen.message).FromString(to_bytes(model, chosen.name, add_shapes))
 
 
-def _in_dialect(model: Model, format: formats.Format) -> Model:
-    if model.dialect.name == format.dialect:
-        return model
-    from gir.api.convert import convert
+def _in_format(model: Model, format: formats.Format) -> tuple[Model, list[str]]:
+    if model.dialect.name != format.dialect:
+        from gir.api.convert import convert
 
-    return convert(model, format.name)
+        model = convert(model, format.name)
+    if format.dialect != "tf":
+        return model, []
+    from gir.passes.tf.packaging import package
+
+    return package(model, format)

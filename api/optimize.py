@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gir.api.io import collector_paused
+from gir.api.io import collector_paused, use_checkpoint
 from gir.api.plugins import load_plugins
 from gir.errors import GirError, did_you_mean
 from gir.model import Model
@@ -18,6 +18,8 @@ from gir.trace import Trace
 
 
 class Report(NamedTuple):
+    """What a run did: operators before and after, each pass, each rule, and notes for the user."""
+
     before: Counter[str]  # Operators by type.
     after: Counter[str]
     steps: list[StepReport]
@@ -52,21 +54,19 @@ def optimize(
     load_plugins()
     model.check()
     context = Context(model, Options(**options), trace)
+    use_checkpoint(model, context.options.checkpoint)
     context.skipped = _known_names(skip)
-    steps = pipeline.OPTIMIZE if passes is None else _steps(passes)
+    steps: Sequence[Step] = pipeline.OPTIMIZE
+    if passes is not None:
+        from gir.passes.script import steps_of
+
+        steps = steps_of(passes)
     if opset is not None:
         steps = [Step("inline"), Step("set_opset", {"version": opset}), *steps]
     before = model.operator_counts()
     reports = pipeline.run(context, steps, after_each)
     model.optimized = True
     return Report(before, model.operator_counts(), reports, context.trace, context.notes)
-
-
-def _steps(passes: str | Sequence[str | Step]) -> list[Step]:
-    from gir.passes.script import parse
-
-    entries = [passes] if isinstance(passes, str) else passes
-    return [step for entry in entries for step in (parse(entry) if isinstance(entry, str) else [entry])]
 
 
 def _known_names(names: Sequence[str]) -> set[str]:

@@ -69,7 +69,7 @@ def run(args: argparse.Namespace, job: Callable[..., tuple[Model, Report]], **mo
             args, model, lambda given, trace: job(given, target.name, trace=trace, **keywords)
         )
         stage("writing")
-        save(result, output, args.format, args.add_shapes)
+        report.notes.extend(save(result, output, args.format, args.add_shapes, args.force))
         if args.report:
             from gir.api.report_page import write_report
 

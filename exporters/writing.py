@@ -31,6 +31,10 @@ def write(model: Model, path: Path, format: Format, add_shapes: bool = False) ->
 
         plan = DataPlan(model, path)
         write_files({**plan.files, path: _finish(model, encode_onnx(model, plan, add_shapes), format, format.is_text)})
+    elif format.message == "MetaGraphDef":
+        from gir.exporters.metagraph import checkpoint_beside
+
+        write_files({**checkpoint_beside(model, path), path: encode(model, format, add_shapes)})
     else:
         write_files({path: encode(model, format, add_shapes)})
 

@@ -2,40 +2,55 @@
 
 import importlib
 
-TYPE_CHECKING = False  # Importing `typing` for this would slow down `gir --help`.
-
 _HOMES = {
+    "gir.analysis.hashing": "node_hash structural_hashes",
+    "gir.api.bisection": "AnswersChanged run_verified",
     "gir.api.convert": "convert",
+    "gir.api.diff": "Diff diff",
     "gir.api.draw": "draw",
-    "gir.api.explain": "explain",
-    "gir.api.report_page": "write_report",
-    "gir.api.verify": "verify",
-    "gir.exporters.attribute_graph": "attribute_graph",
+    "gir.api.explain": "Explanation explain",
     "gir.api.io": "load save to_bytes to_message",
-    "gir.api.optimize": "optimize Report",
+    "gir.api.optimize": "Report optimize",
     "gir.api.plugins": "load_plugins",
+    "gir.api.report_page": "write_report",
     "gir.api.run": "run",
+    "gir.api.subgraphs": "extract splice",
+    "gir.api.summarize": "Summary summarize",
+    "gir.api.transform": "TransformGraph transform",
+    "gir.api.verify": "Verification verify",
     "gir.dialects.custom": "operator",
+    "gir.dialects.tf.names": "TensorName",
     "gir.edit": "Edit",
     "gir.errors": "Decline GirError require",
+    "gir.exporters.attribute_graph": "attribute_graph",
     "gir.graph": "Graph",
+    "gir.matching": "Match find_matches replace_matches",
     "gir.model": "Model",
     "gir.node": "Node Value",
+    "gir.ops.base": "Op",
     "gir.options": "Options",
     "gir.passes.pipeline": "Step",
     "gir.passes.registry": "Context RuleSet graph_pass rule",
     "gir.patterns": "const wildcard",
+    "gir.surgery": "filter_nodes redirect_inputs",
     "gir.tensor": "Tensor",
     "gir.trace": "Trace",
     "gir.types": "Type",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+_SUBMODULES = ("dtypes", "ops", "sizes")
 
 __version__ = "0.1.0"
-__all__ = sorted(_MODULE_OF)
+__all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 
 
 def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"gir.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gir' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -36,6 +36,8 @@ class Envelope:
 
 
 class Model:
+    """A main graph, its functions and signatures, and whatever else its file held."""
+
     def __init__(self, dialect: str | Dialect, opset: int = DEFAULT_OPSET) -> None:
         """An empty model in the dialect "tf" or "onnx"."""
         self.dialect = dialects.named(dialect) if isinstance(dialect, str) else dialect

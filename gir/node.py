@@ -124,7 +124,7 @@ class Value:
     def as_shape(self) -> Shape | None:
         """The shape that this vector spells, or None if even its length is unknown."""
         try:
-            return tuple(dim if sizes.at_most(0, dim) else sizes.unknown() for dim in self.entries())
+            return tuple(dim if _may_be_size(dim) else sizes.unknown() for dim in self.entries())
         except Decline:
             return None
 
@@ -153,6 +153,8 @@ class Value:
 
 
 class Node:
+    """One operation: its native type and attributes, and the neutral operator that they mean."""
+
     __slots__ = (
         *("name", "op_type", "domain", "attrs", "device", "inputs", "outputs", "controls", "followers", "pins"),
         *("colocation", "subgraphs", "graph", "alive", "origin", "raw", "dirty", "changed_attrs"),
@@ -292,6 +294,11 @@ class Pin:
 
     def __repr__(self) -> str:
         return f"<Pin {self.role} {self.name}>"
+
+
+def _may_be_size(dim: Dim) -> bool:
+    """False for a negative number or an arbitrary integer, but not for the likes of `n - 2`, a convolution's size."""
+    return dim >= 0 if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
 
 
 def literal(tensor: Tensor) -> Value:

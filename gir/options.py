@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Options(NamedTuple):
+    """The keywords of `optimize` that passes and rules can see."""
+
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     input_shapes: Mapping[str, Sequence[int | str]] = {}  # A string names a size that is left free.

@@ -148,9 +148,11 @@ class OpPattern(Pattern):
         return self.match_node(value.node, bound)
 
     def match_root(self, node: Node) -> Iterator[Bindings]:
+        if not isinstance(node.op, self.op):
+            return iter(())
         if self.name is not None or self.guards:
             return super().match_root(node)
-        fits = isinstance(node.op, self.op) and (node.pure or self.op.effect or not self.operands)
+        fits = node.pure or self.op.effect or not self.operands
         return self.match_node(node, {}) if fits else iter(())
 
     def match_node(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
@@ -172,9 +174,10 @@ class OpPattern(Pattern):
         count = len(self.operands)
         if len(operands) > count and not self.open_ended and any(extra is not None for extra in operands[count:]):
             return []
+        absent = [None] * (count - len(operands))
         if commutative and len(operands) == 2 and count:
-            return [operands, operands[::-1]]
-        return [(*operands, *[None] * (count - len(operands)))]
+            return [(*operands, *absent), (*operands[::-1], *absent)]
+        return [(*operands, *absent)]
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)

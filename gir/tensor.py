@@ -21,6 +21,8 @@ _COMPARE_BYTES = 4 << 20
 
 
 class Tensor:
+    """Constant values of one element type and shape; `numpy()` gives them."""
+
     __slots__ = ("dtype", "shape", "size", "stored_bytes", "problem", "recipe", "depth", "_source", "__weakref__")
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The record of a run: which rules fired and, if asked, on what. Subclass it to watch or stop a run."""
+"""The record of a run: which rules fired and, if asked, on what."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ class Rewrite(NamedTuple):
 
 
 class Trace:
+    """Counts the rewrites of a run. Subclass it to watch or stop one."""
+
     def __init__(self, detailed: bool = False) -> None:
         self.fired: Counter[str] = Counter()
         self.rewrites: list[Rewrite] = []  # Kept only if `detailed`.

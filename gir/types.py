@@ -24,6 +24,8 @@ class Kind(enum.Enum):
 
 
 class Type(NamedTuple):
+    """What a value is: an element type, a symbolic shape and a kind."""
+
     dtype: DType = dtypes.unknown
     shape: Shape | None = None  # None when even the rank is unknown.
     kind: Kind = Kind.TENSOR

@@ -99,6 +99,8 @@ def _infer_node(node: Node) -> None:
     for value, new, (old, _, _) in zip(outputs, types, before, strict=False):
         if value.fed:
             effect = max(effect, Effect.FRESH)
+            # What the caller feeds need not have the free sizes that its producer would give.
+            new = new.with_shape(new.shape and tuple(d if isinstance(d, int) else sizes.unknown() for d in new.shape))
         value._type = new if old is None else refine(old, new, mark)
     node._effect = effect
 

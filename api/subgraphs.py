@@ -1,0 +1,63 @@
+"""Taking a part out of a model, and putting one in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gir.api.convert import convert
+from gir.api.optimize import optimize
+from gir.dialects.nesting import Callee
+from gir.edit import Edit
+from gir.errors import Decline, GirError
+from gir.model import Model
+from gir.node import Node
+from gir.splicing import replace_by_body
+
+
+def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> Model:
+    """A new model that computes these tensors from those."""
+    part = model.copy()
+    optimize(part, passes=["extract"], inputs=inputs, outputs=outputs)
+    first = [part.graph.value(name) for name in inputs]
+    part.graph.inputs = [
+        *(v for v in first if v in part.graph.inputs),
+        *(v for v in part.graph.inputs if v not in first),
+    ]
+    return part
+
+
+def splice(model: Model, part: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Have `part`, fed with the model's tensors `inputs`, compute its tensors `outputs`. Both pair up by position.
+
+    The part may be in either dialect. Whatever computed those outputs goes, if nothing else needs it.
+    """
+    opset = model.opsets.get("")
+    part = convert(part, model.dialect.default_format, opset if opset != part.opsets.get("") else None)
+    optimize(part, passes=["inline"])
+    body, graph = part.graph, model.graph
+    if (len(inputs), len(outputs)) != (len(body.inputs), len(body.outputs)):
+        raise GirError(f"the part has {len(body.inputs)} input(s) and {len(body.outputs)} output(s); name as many")
+    if clashes := sorted(part.functions.keys() & model.functions.keys()):
+        raise GirError(f"both models have a function named {clashes[0]!r}; rename one")
+    # The body takes the place of a call that never was, whose results are the tensors to replace.
+    replaced = [graph.value(name) for name in outputs]
+    attrs = {"Tout": tuple(value.dtype for value in replaced)}
+    call = Node("PartitionedCall", "spliced", [graph.value(name) for name in inputs], attrs)
+    call.graph, call.outputs, body.envelope = graph, replaced, None
+    for given, taken in zip(call.inputs, body.inputs, strict=True):
+        if given is not None and given.type.contradicts(taken.type):
+            raise GirError(f"{given.name!r} is a {given.type}, but the part takes a {taken.type}")
+    upstream = graph.ancestors(value.node for value in call.inputs if value)
+    for value in call.outputs:
+        if value.node in upstream and value not in call.inputs:
+            raise GirError(f"the inputs depend on {value.name!r}, so replacing it would make a cycle")
+    with model.transaction():
+        model.opsets = part.opsets | model.opsets
+        for name, function in part.functions.items():
+            function.model, model.functions[name] = model, function
+        try:
+            with Edit(graph, rule="splice") as edit:
+                replace_by_body(edit, call, Callee(body), call.inputs)
+                edit.changes_types = False
+        except Decline as reason:
+            raise GirError(f"cannot splice the part in: {reason}") from None
