@@ -223,7 +223,7 @@ def test_quantization(text, wanted):
         ("Cast<to=9>(Gather<axis=1>(Gather(c, i), i))", "Gather Gather"),
         ("Cast<to=11>(Gather(c, i))", KEPT),
         ("Div(3, Gather(c, i))", KEPT),
-        ("MatMul(Mul(Gather(c, i), 3), c)", KEPT),
+        ("MatMul(Tanh(Gather(c, i)), c)", KEPT),
     ],
 )
 def test_function_of_a_lookup(text, wanted):

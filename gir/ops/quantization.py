@@ -189,9 +189,9 @@ class QuantizedProduct(Op):
         return self.sums.flops(result, operands[0], operands[3])
 
     def decompose(self, b: Builder, *operands: Any) -> Value:
-        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = operands
         sums, trailing = b(self.sums, x, w, x_zero, w_zero), len(known(w.shape, "the rank")) - 2
-        if bias is not None:
-            sums = b(Add, sums, self.sums.per_channel(b, bias, trailing))
+        if bias and bias[0] is not None:
+            sums = b(Add, sums, self.sums.per_channel(b, bias[0], trailing))
         factor = b(Div, b(Mul, b(_SINGLE, x_scale), b(_SINGLE, w_scale)), b(_SINGLE, scale))
         return b(Quantize(self.dtype), b(Mul, b(_SINGLE, sums), self.sums.per_channel(b, factor, trailing)), 1, zero)
