@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from gir import formats
 from gir.api.io import collector_paused, use_checkpoint
 from gir.api.optimize import Report, optimize
-from gir.dialects.tf.references import SERVING_KEY
 from gir.errors import GirError
-from gir.model import DEFAULT_OPSET, Model, Signature
+from gir.model import DEFAULT_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
 from gir.ops.sources import Input
 from gir.passes.pipeline import Step

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gir.dialects.base import Dialect
 
 DEFAULT_OPSET = 18
+SERVING_KEY = "serving_default"
 
 
 class Signature(NamedTuple):

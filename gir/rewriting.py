@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gir.edit import Edit
-from gir.errors import Decline, RewriteError
+from gir.errors import MISFIT, Decline, RewriteError
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import Node, Value
@@ -130,9 +130,13 @@ class Rewriter:
         if (rules := self._index.get(key)) is None:
             rules = self._index[key] = self._select(key)
         for rule in rules:
-            matches = rule.matches(node, memory[rule])
-            if matches and (edit := rule.apply(node, matches, self._options, self._trace)) is not None:
-                return edit
+            try:
+                matches = rule.matches(node, memory[rule])
+                if matches and (edit := rule.apply(node, matches, self._options, self._trace)) is not None:
+                    return edit
+            except MISFIT as error:
+                advice = f"if the node is valid, the rule is at fault: leave it out with --skip {rule.name}"
+                raise RewriteError(f"{rule.name} failed on {node!r} with {error!r}; {advice}") from error
         return None
 
     def _select(self, kinds: tuple[Kind, ...]) -> list[Rule]:
