@@ -12,7 +12,9 @@ from gir.errors import GirError
 from gir.model import DEFAULT_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
 from gir.ops.sources import Input
+from gir.ops.state import Variable
 from gir.passes.pipeline import Step
+from gir.passes.rules.debugging import strip_debug
 from gir.passes.translate import Translator, Unsupported
 from gir.trace import Trace
 
@@ -55,7 +57,10 @@ def convert_with_report(
     }
     options = narrow_to_one_signature(model, options)
     inputs_named, outputs_named = options.get("inputs", ()), options.get("outputs", ())
-    first = optimize(model, trace=trace, target_format=target.name, **options)
+    first = optimize(model, trace=trace, target_format=target.name, **options | {"strip_debug": True})
+    if not options.get("strip_debug") and any(trace.fired[rule.name] for rule in strip_debug.rules):
+        first.notes.append("assertions and prints were left out, since ONNX has none")
+    _refuse_state(model)
     interface = interface_of(model, inputs_named, outputs_named)
     _check_distinct(interface)
     result = _translate(model, interface, target.dialect, opset or DEFAULT_OPSET, trace)
@@ -124,6 +129,16 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     }
     inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
     return Interface(inputs, outputs)
+
+
+def _refuse_state(model: Model) -> None:
+    if variables := [node.name for node in model.nodes() if isinstance(node.op, Variable)]:
+        names = ", ".join(map(repr, variables[:10])) + (f" and {len(variables) - 10} more" if variables[10:] else "")
+        if model.checkpoint is None:
+            raise GirError(
+                f"the variables {names} have no values, or change; if there is a checkpoint, use --checkpoint"
+            )
+        raise GirError(f"ONNX cannot hold state that lasts between calls, as the variables {names} do")
 
 
 def _check_distinct(interface: Interface) -> None:

@@ -166,6 +166,7 @@ class _Worklist:
 
     def note(self, edit: Edit) -> None:
         self.wake(edit.affected)
+        self.wake(source for source in edit.relieved if source._op.bodies)  # A result may now be dropped.
         for source in edit.relieved:
             # Its last reader may now match a pattern that wants it alone.
             if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:
