@@ -71,7 +71,39 @@ CASES = [
         "i = Add(v, u); f = Flatten<axis=2>(x); y = Gather(f, i)",
         "Shape Gather Gather Range Range Unsqueeze Mul Add Flatten Gather",
     ),
+    case(
+        "a foreign size that is zero copies",
+        "s = Shape(w); t = Concat<axis=0>(s, $([-1])); r = Reshape(x, t); u = Shape<end=1>(r); y = ConstantOfShape(u)",
+        "Shape Concat Reshape Shape ConstantOfShape",
+        f"{S}, float[m] w",
+        m=0,
+    ),
+    case("unknown rank", "u = Unsqueeze(x, $([0,3])); y = Unsqueeze(u, $([1]))", "Unsqueeze", "float[] x", x=[[1, 2]]),
+    case(
+        "unknown rank, from both ends",
+        "u = Unsqueeze(x, $([-1])); y = Squeeze(u, $([0]))",
+        "Unsqueeze Squeeze",
+        "float[] x",
+        x=[[1, 2]],
+    ),
+    case(
+        "padded between", "u = Unsqueeze(x, $([1])); p = Pad(u, $([0,0,1,0,0,0,0,2])); y = Squeeze(p, $([1]))", "Pad", S
+    ),
+    case(
+        "the new axis is padded",
+        "u = Unsqueeze(x, $([1])); p = Pad(u, $([0,1,0,0,0,0,0,0])); y = Flatten(p)",
+        "Unsqueeze Pad Flatten",
+        S,
+    ),
     # Sizes
+    case(
+        "a sum of sizes is read once",
+        "p = Concat<axis=1>(x, v); q = Concat<axis=1>(v, x); s = Shape(p); t = Shape(q);"
+        "e = Expand(w, s); y = Concat<axis=0>(p, e); f = Expand(u, t); z = Concat<axis=0>(q, f)",
+        "Concat Concat Concat Concat Shape Expand Expand",
+        f"{X}, float[n,k,6] v, float w, float u",
+        outputs=TWO,
+    ),
     case(
         "sizes are read once, upstream",
         "p = Neg(x); q = Abs(p); s = Shape(p); t = Shape(q); y = Expand(w, s); z = Expand(v, t)",
@@ -148,6 +180,41 @@ CASES = [
         "Transpose Transpose Sub",
         "float[3,3,3] x",
     ),
+    case(
+        "joined, then transposed",
+        "p = Transpose(x); q = Transpose(w); y = Concat<axis=0>(p, q)",
+        "Concat Transpose",
+        f"{X}, float[n,m,2] w",
+    ),
+    case(
+        "parts transposed differently",
+        "p = Transpose<perm=[1,2,0]>(x); q = Transpose<perm=[2,0,1]>(x); y = Concat<axis=0>(p, q)",
+        "Transpose Transpose Concat",
+        "float[3,3,3] x",
+    ),
+    case(
+        "interleaving",
+        "w = Neg(x); p = Unsqueeze(x, $([1])); q = Unsqueeze(w, $([1])); c = Concat<axis=1>(p, q);"
+        "t = Transpose<perm=[0,2,1,3]>(c); y = Reshape(t, $([2,8,6]))",
+        "Neg Concat Reshape",
+        S,
+    ),
+    case("plain parts", "c = Concat<axis=1>(x, x); y = Transpose(c)", "Concat Transpose"),
+    case(
+        "channel shuffle",
+        "r = Reshape(x, $([2,2,2,6])); t = Transpose<perm=[2,0,1,3]>(r); y = Gather(t, $(0)); z = Gather(t, $(-1))",
+        "Slice Slice",
+        S,
+        outputs=TWO,
+    ),
+    case(
+        "halves",
+        "r = Reshape(x, $([0,0,2,3])); y = Gather<axis=2>(r, $(0)); z = Gather<axis=2>(r, $(1))",
+        "Split",
+        outputs=TWO,
+    ),
+    case("other axes move too", "t = Transpose(x); y = Gather(t, $(1))", "Transpose Gather"),
+    case("the reshape mixes axes", "r = Reshape(x, $([2,3,2,4])); y = Gather<axis=2>(r, $(0))", "Reshape Gather", S),
     # Slices
     case(
         "two slices",
@@ -251,7 +318,8 @@ CASES = [
 def test_onnx_rule(body, left, inputs, opset, outputs, empty, given):
     message = model(inputs, body, opset, outputs)
     sizes = [{}, {"n": 1, "m": 1}, *[{"n": 0}, {"m": 0}] * empty]
-    assert check_optimize(message, *(feeds(inputs, **given, **each) for each in sizes)) == Counter(left.split())
+    feed_sets = [feeds(inputs, **{**each, **given}) for each in sizes]
+    assert check_optimize(message, *feed_sets, passes=["simplify"]) == Counter(left.split())
     again = gir.load(message)
     gir.optimize(again)
     assert not gir.optimize(again).trace.fired

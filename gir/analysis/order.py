@@ -11,29 +11,13 @@ from gir import sizes
 from gir.errors import Decline, require
 from gir.node import Value
 from gir.ops.elementwise import Add, Mul
-from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack
+from gir.ops.indexing import Concat, Gather, Slice, Stack
+from gir.ops.movement import Movement
 from gir.ops.padding import Pad
-from gir.ops.shapes import Expand, Range, Reshaping, Tile, Transpose
-from gir.ops.subscripts import Subscript, Window
+from gir.ops.shapes import Expand, Range, Reshaping, Transpose
+from gir.ops.subscripts import Subscript
 from gir.sizes import Dim
 from gir.types import Shape, pad_rank
-
-# These may turn out to do no more than a Reshape of their first operand.
-MAY_KEEP_ORDER = (
-    Reshaping,
-    Transpose,
-    Expand,
-    Tile,
-    Slice,
-    Subscript,
-    Window,
-    Gather,
-    Pad,
-    Concat,
-    Stack,
-    Split,
-    Unstack,
-)
 
 _MAX_DEPTH = 8
 
@@ -51,7 +35,7 @@ def strides_of(shape: Sequence[Dim]) -> Shape:
 def keeps_order(value: Value) -> bool:
     """Whether it has all the elements of its producer's first operand, and no others, in their order."""
     node, op = value.node, value.op
-    if not isinstance(op, MAY_KEEP_ORDER) or not node.pure or len(node.outputs) > 1:
+    if not isinstance(op, Movement) or not node.pure or len(node.outputs) > 1:
         return False
     x, *others = node.operands
     if isinstance(op, Reshaping) or (isinstance(op, Concat | Stack) and not others):

@@ -12,6 +12,7 @@ from gir import sizes
 from gir.errors import require
 from gir.ops import elementwise, shapes, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.movement import Movement
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Shape, Type, normalize_axis, unknown_shape
@@ -35,7 +36,9 @@ class Run(NamedTuple):
             mirrored = cls.of(size, -1 - start, -1 - stop, -step)
             return cls(size - 1 - mirrored.first, mirrored.length, step)
         first, last = _position(size, start), _position(size, stop)
-        if last == size and sizes.at_most(start, -1):
+        if first == 0 and last == size:
+            span = size
+        elif last == size and sizes.at_most(start, -1):
             span = sizes.minimum(-start, size)
         else:
             span = sizes.maximum(last - (start if sizes.at_most(0, start) else first), 0)
@@ -45,20 +48,20 @@ class Run(NamedTuple):
 def _position(size: Dim, bound: Dim) -> Dim:
     if bound == size or sizes.at_most(sizes.MAX_SIZE - 1, bound):
         return size
-    if sizes.at_most(bound, 1 - sizes.MAX_SIZE):
+    if bound == 0 or sizes.at_most(bound, 1 - sizes.MAX_SIZE):
         return 0
     if sizes.at_most(0, bound):
         return sizes.minimum(bound, size)
     return sizes.maximum(size + bound, 0) if sizes.at_most(bound, -1) else sizes.unknown()
 
 
-class Slice(Op):
+class Slice(Movement):
     """Python's `[start:stop:step]` along each of `axes`. The operands are the data, the starts and the stops."""
 
     axes: tuple[int, ...]
     steps: tuple[int, ...]
 
-    total = symbolic = True
+    total = True
 
     def runs(self, x: Value, starts: Value, stops: Value) -> dict[int, Run]:
         """What is taken from each sliced axis."""
@@ -75,10 +78,10 @@ class Slice(Op):
         return Type(x.dtype, tuple(runs[axis].length if axis in runs else dim for axis, dim in enumerate(x.dims)))
 
     def evaluate(self, x: Array, starts: Array, stops: Array) -> Array:
-        index = [slice(None)] * x.ndim
+        index: list[Any] = [slice(None)] * x.ndim
         for axis, *bounds in zip(self.axes, vectors.ints(starts), vectors.ints(stops), self.steps, strict=True):
             index[axis] = slice(*bounds)
-        return x[(*index, ...)]
+        return x[tuple(index)]
 
     def permuted(self, perm: Perm, x: Value, starts: Value, stops: Value) -> Permuted:
         axes = tuple(perm.index(axis % len(perm)) for axis in self.axes)
@@ -87,7 +90,8 @@ class Slice(Op):
     def decompose(self, b: Builder, x: Value, starts: Value, stops: Value) -> Value:
         require(len(self.axes) > 1, f"the target has no such Slice for {x.dtype}")
         for i, (axis, step) in enumerate(zip(self.axes, self.steps, strict=True)):
-            x = vectors.take(b, x, axis, *(vectors.take(b, bound, 0, i, i + 1) for bound in (starts, stops)), step=step)
+            start, stop = (vectors.take(b, bound, 0, i, i + 1) for bound in (starts, stops))
+            x = vectors.take(b, x, axis, start, stop, step)
         return x
 
 
@@ -112,13 +116,14 @@ def _common_shape(shapes: Sequence[Shape]) -> Shape:
     return common
 
 
-class Concat(AlongAxis):
-    total = symbolic = True
+class Concat(AlongAxis, Movement):
+    total = True
 
     def infer(self, *parts: Value) -> Type:
         ranked = [part.shape for part in parts if part.shape is not None]
         require(ranked, "the rank is not known")
-        shape = _common_shape([with_size(shape, self.axis, 0) for shape in ranked])
+        filled = [shape for shape in ranked if 0 not in shape] or ranked  # Runtimes overlook an empty part's shape.
+        shape = _common_shape([with_size(shape, self.axis, 0) for shape in filled])
         length = sum(sizes.unknown() if part.shape is None else part.shape[self.axis] for part in parts)
         return Type(parts[0].dtype, with_size(shape, self.axis, length))
 
@@ -129,10 +134,10 @@ class Concat(AlongAxis):
         return Permuted(self.moved(perm), (Role.DATA,) * len(parts))
 
 
-class Stack(AlongAxis):
+class Stack(AlongAxis, Movement):
     """Joins its operands along a new axis."""
 
-    total = symbolic = True
+    total = True
 
     def infer(self, *parts: Value) -> Type:
         ranked = [part.shape for part in parts if part.shape is not None]
@@ -148,13 +153,11 @@ class Stack(AlongAxis):
         return b(Concat(self.axis), *(b(shapes.Unsqueeze((self.axis,)), part) for part in parts))
 
 
-class Split(AlongAxis):
+class Split(AlongAxis, Movement):
     """`count` parts, of the given lengths (one may be -1) or else equal; unless `even`, the last may be short."""
 
     count: int = 2
     even: bool = False
-
-    symbolic = True
 
     def lengths(self, size: Dim, given: Sequence[Dim] | None) -> list[Dim]:
         if given is None and self.even:
@@ -170,7 +173,7 @@ class Split(AlongAxis):
         if lengths is not None and lengths.type.static_shape is None:
             parts: Sequence[Dim] = unknown_shape(self.count)
         else:
-            parts = self.lengths(shape[axis], lengths and lengths.entries())
+            parts = self.lengths(shape[axis], lengths.entries() if lengths else None)
         return [Type(x.dtype, with_size(shape, axis, length)) for length in parts]
 
     def evaluate(self, x: Array, lengths: Array | None = None) -> tuple[Array, ...]:
@@ -193,15 +196,13 @@ class Split(AlongAxis):
                 *_, total = accumulate(parts, lambda p, q: b(elementwise.Add, p, q))
                 parts = [vectors.from_front(b, part, b(elementwise.Sub, size, total)) for part in parts]
         ends = list(accumulate(parts, lambda p, q: b(elementwise.Add, p, q)))
-        return [vectors.take(b, x, self.axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
+        return [vectors.take(b, x, self.axis, start, end) for start, end in zip([None, *ends], ends, strict=False)]
 
 
-class Unstack(AlongAxis):
+class Unstack(AlongAxis, Movement):
     """The `count` entries of one axis, each without that axis."""
 
     count: int = 1
-
-    symbolic = True
 
     def infer(self, x: Value) -> list[Type]:
         return [Type(x.dtype, with_size(x.dims, self.axis))] * self.count
@@ -213,7 +214,7 @@ class Unstack(AlongAxis):
         return [b(Gather(self.axis), x, b.constant(index)) for index in range(self.count)]
 
 
-class Gather(AlongAxis):
+class Gather(AlongAxis, Movement):
     """Takes entries of one axis. If `wraps`, an index may count from the end.
 
     The first `batch_dims` axes of the data and of the indices correspond.
@@ -221,8 +222,6 @@ class Gather(AlongAxis):
 
     wraps: bool = False
     batch_dims: int = 0
-
-    symbolic = True
 
     def infer(self, x: Value, indices: Value) -> Type:
         return Type(x.dtype, with_size(x.dims, self.axis, *indices.dims[self.batch_dims :]))

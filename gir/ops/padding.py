@@ -16,6 +16,7 @@ from gir.ops import elementwise, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
 from gir.ops.elementwise.base import emit_natively, in_wider_type
 from gir.ops.indexing import Gather, Slice
+from gir.ops.movement import Movement
 from gir.ops.shapes import Range, Transpose, inverse
 from gir.sizes import Dim
 from gir.tensor import Array
@@ -32,7 +33,7 @@ def amounts(pads: Value) -> list[tuple[Dim, Dim]]:
     return list(zip(entries[::2], entries[1::2], strict=True))
 
 
-class Pad(Op):
+class Pad(Movement):
     """Operands: the data, a row (before, after) for each axis, and optionally a scalar to use in place of zero.
 
     A negative amount crops, and what it crops is not copied.
@@ -40,8 +41,6 @@ class Pad(Op):
     """
 
     mode: str = "constant"
-
-    symbolic = True
 
     def infer(self, x: Value, pads: Value, value: Value | None = None) -> Type:
         if pads.type.static_shape is None:
@@ -99,7 +98,7 @@ class Pad(Op):
 
 def _cropped(x: Array, crops: Array) -> Array:
     require((crops.sum(axis=1) <= x.shape).all(), "it crops more than there is")
-    return x[(*(slice(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True)), ...)]
+    return x[tuple(slice(first, size - last) for size, (first, last) in zip(x.shape, crops, strict=True))]
 
 
 def crop(b: Builder, x: Value, crops: Value, first_axis: int = 0) -> Value:

@@ -14,6 +14,7 @@ from gir.errors import require
 from gir.ops import elementwise, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
 from gir.ops.elementwise.base import in_wider_type
+from gir.ops.movement import Movement
 from gir.sizes import Dim
 from gir.tensor import Array
 from gir.types import Type, broadcast_shapes, unknown_shape
@@ -85,16 +86,17 @@ class Rank(Op):
         return b(Size(dtypes.int32), b(Shape, x))
 
 
-class Reshaping(Op):
+class Reshaping(Movement):
     """Gives its first operand another shape, and leaves the elements in their order."""
 
-    keeps_bytes = total = symbolic = True
+    keeps_bytes = total = True
 
 
 class Reshape(Reshaping):
     """One entry of the shape may be -1. If `copies_zeros`, a 0 stands for the operand's size on the same axis.
 
-    Inference takes a computed size at its word, although one that turns out to be 0 would copy.
+    A computed size that turns out to be 0 copies too. Inference ignores that for one that is made from the operand's
+    own sizes, so it can be wrong only about a tensor that is empty.
     """
 
     copies_zeros: bool = False
@@ -104,6 +106,8 @@ class Reshape(Reshaping):
         for axis, dim in enumerate(wanted):
             if self.copies_zeros and dim == 0:
                 wanted[axis] = sizes.unknown() if x.shape is None else x.shape[axis]
+            elif self.copies_zeros and x.shape is not None and _is_foreign(dim, x.shape) and not sizes.differ(dim, 0):
+                wanted[axis] = sizes.any_integer()
         own = x.shape or ()
         unsure = [axis for axis, dim in enumerate(wanted) if dim not in own and not sizes.at_most(0, dim)]
         others = sizes.product(dim for axis, dim in enumerate(wanted) if axis not in unsure) if unsure else 0
@@ -126,6 +130,12 @@ class Reshape(Reshaping):
         length = len(shape.entries())
         own = vectors.take(b, vectors.vector(b, b(Shape, x), [0] * length), 0, 0, length)
         return b(Reshape, x, b(elementwise.Where, b(elementwise.Equal, shape, 0), own, shape))
+
+
+def _is_foreign(dim: Dim, shape: Sequence[Dim]) -> bool:
+    if isinstance(dim, int) or dim in shape:
+        return False
+    return sizes.symbols(dim).isdisjoint(s for own in shape for s in sizes.symbols(own))
 
 
 def zeros_are_moot(x: Value, shape: Value) -> bool:
@@ -195,12 +205,12 @@ class Flatten(Reshaping):
         return vectors.reshape(b, x, *(vectors.count(b, x, part) for part in (axes[: self.axis], axes[self.axis :])))
 
 
-class Transpose(Op):
+class Transpose(Movement):
     """Axis i of the result is axis `perm[i]` of the operand."""
 
     perm: Perm
 
-    total = symbolic = True
+    total = True
 
     def infer(self, x: Value) -> Type:
         shape = unknown_shape(len(self.perm)) if x.shape is None else x.shape
@@ -215,12 +225,12 @@ def inverse(perm: Sequence[int]) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
-class Expand(Op):
+class Expand(Movement):
     """Broadcasts a tensor against a shape. If `exact`, that shape is known to be the result's."""
 
     exact: bool = False
 
-    total = symbolic = True
+    total = True
 
     def infer(self, x: Value, shape: Value) -> Type:
         wanted = shape.as_shape()
@@ -308,6 +318,11 @@ class Range(Op):
         length = _range_length(start, limit, delta)
         return start.reshape(()) + np.arange(length).astype(start.dtype) * delta.reshape(())
 
+    def evaluate_sizes(self, start: Array, limit: Array, delta: Array) -> list[Dim]:
+        first, (step,) = start.item(), vectors.ints(delta)
+        (span,) = vectors.ints(np.array(limit.item() - first))
+        return [first + offset for offset in range(0, span, step)]
+
     def decompose(self, b: Builder, *bounds: Value) -> Value:
         return in_wider_type(b, self, *bounds)[0]
 
@@ -323,8 +338,8 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
     return max(length, 0)
 
 
-class Tile(Op):
-    total = symbolic = True
+class Tile(Movement):
+    total = True
 
     def infer(self, x: Value, repeats: Value) -> Type:
         counts = repeats.as_shape() or unknown_shape(x.rank)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gir import sizes
 from gir.errors import require
 from gir.ops import elementwise, vectors
-from gir.ops.base import Op, Perm, Permuted, Role
+from gir.ops.base import Perm, Permuted, Role
 from gir.ops.indexing import Gather, Run, Slice
+from gir.ops.movement import Movement
 from gir.ops.shapes import Unsqueeze
 from gir.sizes import Dim
 from gir.tensor import Array
@@ -44,12 +45,10 @@ class Placed(NamedTuple):
     result_axis: int
 
 
-class Subscript(Op):
+class Subscript(Movement):
     """numpy's basic indexing, such as `x[i, ..., None, a:b]`. The starts and stops have an entry for each item."""
 
     items: tuple[Item, ...]
-
-    symbolic = True
 
     def placed(self, x: Value) -> list[Placed]:
         """The items that do something. If the rank is unknown, axes after an ellipsis count from the end."""
@@ -108,10 +107,8 @@ def _pick(b: Builder, bound: Value, ranges: Sequence[Placed], defaults: Sequence
     return vectors.vector(b, *parts)
 
 
-class Window(Op):
+class Window(Movement):
     """From each axis, `lengths` entries beginning at `starts`. A length of -1 takes all the rest."""
-
-    symbolic = True
 
     def infer(self, x: Value, starts: Value, lengths: Value) -> Type:
         wanted = lengths.entries()
@@ -129,7 +126,7 @@ class Window(Op):
             stop = size if length == -1 else start + length
             require(0 <= start <= stop <= size, "it reaches outside its operand")
             index.append(slice(start, stop))
-        return x[(*index, ...)]
+        return x[tuple(index)]
 
     def permuted(self, perm: Perm, x: Value, starts: Value, lengths: Value) -> Permuted:
         return Permuted(self, (Role.DATA, Role.PER_AXIS, Role.PER_AXIS))

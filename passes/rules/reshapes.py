@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
+
+import numpy as np
 
 from gir import sizes
-from gir.analysis.order import MAY_KEEP_ORDER, core, keeps_order
+from gir.analysis.order import core, keeps_order
 from gir.builder import Builder
 from gir.edit import Edit
-from gir.errors import Decline, require
+from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops import shapes
 from gir.ops.base import Op
 from gir.ops.bookkeeping import EnsureShape, IdentityN, ShapeN
-from gir.ops.shapes import Expand, Flatten, Reshape, Squeeze, Transpose, Unsqueeze
+from gir.ops.indexing import Gather, Slice
+from gir.ops.movement import Movement
+from gir.ops.padding import Pad
+from gir.ops.shapes import Expand, Flatten, Reshape, Reshaping, Squeeze, Transpose, Unsqueeze
 from gir.passes.registry import RuleSet
-from gir.patterns import Either
 from gir.sizes import Dim
 from gir.types import Shape
 
@@ -24,9 +29,6 @@ simplify_reshapes = RuleSet(
     "simplify_reshapes",
     "Remove and merge operators that only change a shape, and give a Reshape a constant target where one will do.",
 )
-
-# Any operator that does no more than reshape `x`: a Squeeze, but also a Slice of everything or a Stack of one.
-RESHAPED = Either(*(op.of("x", ...).where(keeps_order) for op in MAY_KEEP_ORDER))
 
 _MAX_CHAIN = 8
 
@@ -78,9 +80,10 @@ def _nonzero_sizes(value: Value) -> Shape:
     return tuple(dim for dim, entry in zip(value.dims, target, strict=True) if entry != -1) if -1 in target else ()
 
 
-@simplify_reshapes.rule(RESHAPED)
+@simplify_reshapes.rule(Movement.of("x", ...))
 def remove_idle_reshape(b: Edit, node: Node, x: Value) -> Value | None:
-    return x if x.shape is not None and x.shape == node.output.shape else None
+    """A Reshape to the same shape, but also a Slice of everything or a Pad of nothing."""
+    return x if x.shape is not None and x.shape == node.output.shape and keeps_order(node.output) else None
 
 
 @simplify_reshapes.rule(Reshape.of("x", shapes.Shape.of("x", start=0, end=None)))
@@ -89,13 +92,13 @@ def remove_reshape_to_own_shape(b: Edit, x: Value) -> Value:
     return x
 
 
-@simplify_reshapes.rule(RESHAPED)
+@simplify_reshapes.rule(Movement.of(Movement.of(...).named("x").where(keeps_order), ...))
 def merge_reshapes(b: Edit, node: Node, op: Op, x: Value) -> Value | None:
+    if not keeps_order(node.output):
+        return None
     sources = [x]
     while len(sources) < _MAX_CHAIN and keeps_order(sources[-1]):
         sources.append(sources[-1].node.operands[0])
-    if len(sources) == 1:
-        return None
     for source in reversed(sources[1:]):
         with suppress(Decline):
             return reshaped(b, source, node.output.dims, node.output)
@@ -113,6 +116,39 @@ def merge_reshapes(b: Edit, node: Node, op: Op, x: Value) -> Value | None:
 def _matching_axes(entries: tuple[Dim, ...], x: Value) -> set[int]:
     pairs = enumerate(zip(entries, x.shape or (), strict=False))
     return {axis for axis, (entry, dim) in pairs if entry == dim and not sizes.differ(dim, 0)}
+
+
+@simplify_reshapes.rule(Squeeze.of(Unsqueeze.of("x").named("inner")) | Unsqueeze.of(Unsqueeze.of("x").named("inner")))
+def merge_unit_axes(b: Edit, op: Squeeze | Unsqueeze, inner: Value, x: Value) -> Value | None:
+    """What `merge_reshapes` cannot do because the rank is unknown."""
+    first = cast(Unsqueeze, inner.op).axes
+    if isinstance(op, Squeeze):
+        return x if op.axes == first else None
+    require(min(first + op.axes, default=0) >= 0, "the rank is not known")
+    others = [axis for axis in range(max(first, default=0) + len(op.axes) + 1) if axis not in op.axes]
+    return b(Unsqueeze(tuple(sorted([*op.axes, *(others[axis] for axis in first)]))), x)
+
+
+@simplify_reshapes.rule(Reshaping.of((Pad.of(...) | Slice.of(...) | Gather.of(...)).named("middle").used_once(), ...))
+def look_past_unit_axes(b: Edit, node: Node, middle: Value) -> Value | None:
+    """Between two reshapes of which the first only adds or drops axes of size 1, an operator needs just the second."""
+    op, (x, *others) = middle.op, middle.node.operands
+    if not keeps_order(x) or core((source := x.node.operands[0]).dims) != core(x.dims) or x.symbolic is not None:
+        return None
+    place = dict(zip(*([axis for axis, dim in enumerate(v.dims) if dim != 1] for v in (x, source)), strict=True))
+    if isinstance(op, Pad):
+        rows = np.zeros((source.rank, 2), np.int64)
+        rows[list(place.values())] = others[0].array()[list(place)]
+        require(np.count_nonzero(rows) == np.count_nonzero(others[0].array()), "it pads an axis of size 1")
+        result = b(op, source, rows, *others[1:])
+    elif isinstance(op, Slice):
+        result = b(op.replace(axes=tuple(known(place.get(axis), "its axis") for axis in op.axes)), source, *others)
+    elif isinstance(op, Gather) and not op.batch_dims:
+        result = b(op.replace(axis=known(place.get(op.axis), "its axis")), source, *others)
+    else:
+        return None
+    require(x.used_once or result.shape == node.output.shape, "that would not take fewer nodes")
+    return reshaped(b, result, node.output.dims, node.output)
 
 
 @simplify_reshapes.rule(Reshape.of("x", "target"))

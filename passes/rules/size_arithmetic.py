@@ -1,7 +1,7 @@
 """Small integer tensors that are made of sizes: each is spelled anew from where its sizes first appear.
 
-Equal tensors are thus spelled alike, and become one. A source is always upstream of what it replaces, or an input of a
-graph that runs as a whole, so no cycle arises and no output comes to need more than it did.
+Equal tensors are thus spelled alike, and become one. Unless the graph always runs as a whole, a source is upstream of
+what it replaces, so that no output comes to need more inputs than it did.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
-from typing import Any, NamedTuple
+from itertools import chain, groupby, islice
+from typing import Any, NamedTuple, TypeAlias
 
 from gir import dtypes
 from gir.dtypes import DType
@@ -30,8 +30,12 @@ share_size_arithmetic = RuleSet(
     "share_size_arithmetic", "Compute each vector of sizes once, in the fewest steps from where its sizes first appear."
 )
 
+Sizes: TypeAlias = frozenset[Dim]
+
+_MAX_ANCESTORS = 256
 _MAX_CONE = 64
 _MAX_READERS = 64
+_MAX_TIES = 3  # Spellings that save no node might otherwise go round in circles.
 _MAX_WAITING = 32
 
 
@@ -48,44 +52,57 @@ class Source(NamedTuple):
 
 class Memory:
     def __init__(self) -> None:
-        self.origins: dict[tuple[Value, Dim], Value] = {}
+        self._origins: dict[tuple[Value, Sizes], Value] = {}
+        self._holders: dict[Sizes, Value] = {}
+        self.respelled: Counter[Node] = Counter()
         self.waiting: deque[Node] = deque(maxlen=_MAX_WAITING)  # Readers whose sizes may yet become cheaper to spell.
 
-    def origin(self, x: Value, size: Dim) -> Value:
-        """The earliest tensor upstream of `x` whose shape has this size."""
-        path = []
-        while not ((found := self.origins.get((x, size))) and found.node.alive and size in found.dims):
-            path.append(x)
-            if (earlier := _earlier_holder(x, size)) is None:
-                found = _first_input_with(x, size)
-                break
-            x = earlier
-        self.origins.update({(value, size): found for value in path})
+    def best_source(self, near: Source, wanted: Sizes, reader: Value) -> Source:
+        """Where to read sizes that `near` has, so that all who need them read them in one place."""
+        own = Source(self._origin(near.value, wanted), True) if near.as_shape else near
+        graph = reader.node.graph
+        if not graph.dialect.runs_unused_nodes:
+            return own
+        if not _has_axes(self._holders.get(wanted), wanted):
+            first = next((x for x in graph.inputs if _has_axes(x, wanted)), own.value if own.as_shape else None)
+            if first is None:
+                return own
+            self._holders[wanted] = first
+        holder = self._holders[wanted]
+        return own if holder is own.value or _may_need(holder.node, reader.node) else Source(holder, True)
+
+    def _origin(self, x: Value, wanted: Sizes) -> Value:
+        """The earliest tensor upstream of `x` whose shape has these sizes."""
+        path = [x]
+        while not _has_axes(self._origins.get((x, wanted)), wanted) and (earlier := _earlier_holder(x, wanted)):
+            path.append(x := earlier)
+        known = self._origins.get((x, wanted))
+        found = known if known and _has_axes(known, wanted) else x
+        self._origins.update({(value, wanted): found for value in path})
         return found
 
 
-def _earlier_holder(x: Value, size: Dim) -> Value | None:
+def _earlier_holder(x: Value, wanted: Sizes) -> Value | None:
     node = x.node
-    for operand in node.operands if node.pure and not node.gated else ():
-        if operand is not None and operand.node.graph is node.graph and _has_axis(operand, size):
-            return operand  # type: ignore[no-any-return]
-    for operand in node.operands if node.pure and not node.gated else ():
-        if operand is not None and operand.symbolic is not None:
-            for source in _sources(_cone(operand)):
-                if source.as_shape and size in source.dims:
-                    return source.value
-    return None
+    if not node.pure or node.gated:
+        return None
+    operands = [operand for operand in node.operands if operand is not None and operand.node.graph is node.graph]
+    read = (s.value for v in operands if v.symbolic is not None for s in _sources(_cone(v)) if s.as_shape)
+    return next((earlier for earlier in chain(operands, read) if _has_axes(earlier, wanted)), None)
 
 
-def _has_axis(x: Value, size: Dim) -> bool:
-    return x.type.kind is Kind.TENSOR and size in (x.shape or ())
+def _has_axes(x: Value | None, wanted: Sizes) -> bool:
+    return x is not None and x.node.alive and x.type.kind is Kind.TENSOR and wanted.issubset(x.shape or ())
 
 
-def _first_input_with(x: Value, size: Dim) -> Value:
-    """Inputs that share a named size are equally good sources, provided that all of them are always supplied."""
-    graph = x.node.graph
-    shared = graph.dialect.runs_unused_nodes and isinstance(size, Size) and size.name
-    return next((value for value in graph.inputs if _has_axis(value, size)), x) if shared else x
+def _may_need(node: Node, other: Node) -> bool:
+    """Whether a short search fails to show that the node can run before the other."""
+    seen, pending = {node}, [node]
+    while pending and len(seen) < _MAX_ANCESTORS:
+        fresh = set(pending.pop().predecessors()) - seen
+        seen |= fresh
+        pending += fresh
+    return bool(pending) or other in seen
 
 
 def _cone(value: Value) -> list[Value]:
@@ -136,7 +153,9 @@ def _needed_sizes(node: Node, state: dict[Any, Any]) -> dict[str, Any] | None:
 @share_size_arithmetic.rule(Search(_needed_sizes))
 def respell_sizes(b: Edit, node: Node, values: list[Value], memory: Memory) -> bool | None:
     for value in values:
-        if value.node.graph is b.graph and (better := _cheapest(b, value, memory)) is not None:
+        may_tie = memory.respelled[node] < _MAX_TIES * len(values)
+        if value.node.graph is b.graph and (better := _cheapest(b, value, memory, may_tie)) is not None:
+            memory.respelled[node] += 1
             b.replace(value, better)
             b.then(lambda: [node, *(memory.waiting.popleft() for _ in range(len(memory.waiting)))])
             return True
@@ -145,34 +164,38 @@ def respell_sizes(b: Edit, node: Node, values: list[Value], memory: Memory) -> b
     return None
 
 
-def _cheapest(b: Edit, value: Value, memory: Memory) -> Value | None:
+def _cheapest(b: Edit, value: Value, memory: Memory, may_tie: bool) -> Value | None:
     """A spelling that leaves fewer nodes; or as many, and starts further upstream or takes fewer steps."""
     cone, wanted = _cone(value), value.entries()
     sources = _sources(cone)
     near = {size: next(s for s in sources if size in s.dims) for size in _sizes_in(value)}
-    far = {size: Source(memory.origin(s.value, size), True) if s.as_shape else s for size, s in near.items()}
-    if any(source.value is value for source in far.values()):
+    apart = {size: memory.best_source(source, frozenset([size]), value) for size, source in near.items()}
+    if any(source.value is value for source in apart.values()):
         return None
-    speller = Speller(b, value.dtype)
-    best, best_cost = None, (0, False, len(cone))
-    choices = [far] + [dict.fromkeys(far, s) for s in sources if s.as_shape and far.keys() <= set(s.dims)][:2]
+    choices = [apart]
+    if holder := next((s for s in sources if s.as_shape and near.keys() <= set(s.dims)), None):
+        together = memory.best_source(holder, frozenset(near), value)
+        choices += [dict.fromkeys(near, source) for source in (together, holder)]
+    speller, best, best_cost = Speller(b, value.dtype), None, (0, 0, len(cone))
+    read = {source for source in sources if source.as_shape}
     for i, chosen in enumerate(choices):
-        for new in speller.spellings(wanted, chosen, value.rank) if chosen not in choices[:i] else ():
+        now_read = {source for source in chosen.values() if source.as_shape}
+        moves_upstream = i < 2 and bool(read - now_read) and bool(now_read - read)
+        for new in () if chosen in choices[:i] else speller.spellings(wanted, chosen, value.rank):
             steps = _cone(new)
-            if value in steps:
-                continue
-            moves_upstream = chosen is far and far != near
-            needs_identity = new.node.alive and value.node.pinned  # To bear the name of an output.
-            cost = _change_in_nodes(value, steps) + needs_identity, -moves_upstream, len(steps)
-            if cost < best_cost and (cost[0] < 0 or (chosen is far and not needs_identity)):
-                best, best_cost = new, cost
+            if value not in steps:
+                needs_identity = new.node.alive and value.node.pinned  # To bear the name of an output.
+                cost = _change_in_nodes(value, steps) + needs_identity, -moves_upstream, len(steps)
+                if cost < best_cost and (cost[0] < 0 or (may_tie and not needs_identity)):
+                    best, best_cost = new, cost
     return best
 
 
 def _change_in_nodes(old: Value, steps: Sequence[Value]) -> int:
     kept = {value.node for value in steps} | {x.node for value in steps for x in value.node.inputs if x}
     lost: Counter[Node] = Counter({old.node: len(old.uses)})
-    pending, freed = [old.node], set()
+    pending = [old.node]
+    freed: set[Node] = set()
     while pending and len(freed) < _MAX_CONE:
         node = pending.pop()
         stays = node in kept or not node.pure or node.followers or (node.pinned and node is not old.node)
@@ -245,7 +268,7 @@ class Speller:
 
     def _existing(self, dims: tuple[Dim, ...], rank: int, operands: Sequence[Value]) -> Value | None:
         """A value with these elements that is computed from these operands and constants alone."""
-        readers = [reader for reader, _ in islice(min((x.uses for x in operands), key=len), _MAX_READERS)]
+        readers = [reader for reader, _ in islice(min(operands, key=lambda x: len(x.uses)).uses, _MAX_READERS)]
         found = [
             value
             for reader in readers

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from gir.ops.base import Op
 from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack, with_size
 from gir.ops.padding import Pad
 from gir.ops.scatter import ScatterND
-from gir.ops.shapes import Reshaping
+from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.registry import RuleSet
 from gir.passes.rules.reshapes import reshaped
-from gir.patterns import const
+from gir.patterns import Pattern, const
 from gir.sizes import Dim
 from gir.types import Type
 
@@ -32,6 +32,8 @@ simplify_slices = RuleSet(
     "Merge chains of slices, gathers, pads and concatenations, cancel those that undo each other, "
     "and turn slices that share out a tensor into one Split.",
 )
+
+_MAX_RESCANNED = 16  # Among more siblings than this, only the first piece looks for the others.
 
 
 class Piece(NamedTuple):
@@ -92,7 +94,7 @@ def piece(value: Value) -> Piece | None:
     return found[value.index] if found else None
 
 
-def _taken_from(source: Op | type[Op]):
+def _taken_from(source: type[Op]) -> Pattern:
     inner = source.of(...).named("whole")
     return Slice.of(inner, ...) | Gather.of(inner, const()) | Split.of(inner, ...) | Unstack.of(inner)
 
@@ -101,7 +103,7 @@ def _taken_from(source: Op | type[Op]):
 def look_through_concat(b: Edit, node: Node, whole: Value) -> list[Value] | None:
     """A piece that lies within one part comes from that part."""
     wanted, parts = pieces(node), whole.node.operands
-    if not wanted or wanted[0].axis != whole.op.axis % whole.rank:
+    if not wanted or wanted[0].axis != cast(Concat, whole.op).axis % whole.rank:
         return None
     axis = wanted[0].axis
     starts = list(accumulate((part.dims[axis] for part in parts), initial=0))
@@ -124,16 +126,16 @@ def look_through_concat(b: Edit, node: Node, whole: Value) -> list[Value] | None
 @simplify_slices.rule(Gather.of(Stack.of(...).named("whole"), const()) | Unstack.of(Stack.of(...).named("whole")))
 def look_through_stack(b: Edit, node: Node, whole: Value) -> list[Value] | None:
     wanted = pieces(node)
-    if not wanted or not wanted[0].squeezed or wanted[0].axis != whole.op.axis % whole.rank:
+    if not wanted or not wanted[0].squeezed or wanted[0].axis != cast(Stack, whole.op).axis % whole.rank:
         return None
-    return [whole.node.operands[one.first] for one in wanted]
+    return [whole.node.operands[cast(int, one.first)] for one in wanted]
 
 
 @simplify_slices.rule(Slice.of(Slice.of("x", const(), const()).named("inner").used_once(), const(), const()))
 def merge_slices(b: Edit, node: Node, inner: Value, x: Value) -> Value:
     bounds: dict[int, tuple[int, int, int]] = {}
     for step in (inner.node, node):
-        op, (_, starts, stops) = step.op, step.operands
+        op, (_, starts, stops) = cast(Slice, step.op), step.operands
         for axis, *new in zip(
             vectors.normalize_axes(op.axes, x.rank), starts.ints(), stops.ints(), op.steps, strict=True
         ):
@@ -176,7 +178,7 @@ def merge_gathers(b: Edit, op: Gather, inner: Value, indices: Value) -> Value | 
     one = piece(inner)
     if one is None or one.axis != axis or not isinstance(one.first, int) or not isinstance(one.length, int):
         return None
-    return b(Gather(axis), x, b.constant(_looked_up(np.arange(one.first, one.end), indices, op.wraps)))
+    return b(Gather(axis), x, b.constant(_looked_up(np.arange(one.first, one.first + one.length), indices, op.wraps)))
 
 
 def _looked_up(table: np.ndarray, indices: Value, wraps: bool) -> np.ndarray:
@@ -206,11 +208,27 @@ def absorb_reshape_into_gather(b: Edit, node: Node, inner: Value) -> Value | Non
     return b(inner.op, x, reshaped(b, indices, middle))
 
 
+@simplify_slices.rule(Gather.of(Reshaping.of("x", ...).named("inner"), const(), batch_dims=0))
+def slice_before_reshape(b: Edit, node: Node, inner: Value, x: Value) -> Value | None:
+    """Where a reshape cuts one axis in two, an entry of either is a slice of the whole."""
+    one = piece(node.output)
+    if one is None or not one.squeezed or not isinstance(one.first, int) or inner.rank != x.rank + 1:
+        return None
+    for axis in (one.axis, one.axis - 1):
+        major, minor, *_ = (*inner.dims[max(axis, 0) :], None)
+        if 0 <= axis < x.rank and isinstance(minor, int) and inner.dims == with_size(x.dims, axis, major, minor):
+            if axis < one.axis:
+                return vectors.take(b, x, axis, one.first, step=minor)
+            require(isinstance(major, int), "the entry may not be there")
+            return vectors.take(b, x, axis, one.first * minor, (one.first + 1) * minor)
+    return None
+
+
 @simplify_slices.rule(Slice.of("x", ...) | Gather.of("x", const()))
 def split_once(b: Edit, node: Node, x: Value) -> bool | None:
     """Slices or gathers that share out a whole axis are one Split."""
     head = piece(node.output) if len(x.uses) > 1 and x.symbolic is None else None
-    if head is None or head.first != 0:
+    if head is None or (head.first != 0 and len(x.uses) > _MAX_RESCANNED):
         return None
     siblings: dict[Dim, tuple[Piece, Value]] = {}
     for reader in [node, *x.consumers]:
@@ -219,7 +237,8 @@ def split_once(b: Edit, node: Node, x: Value) -> bool | None:
             one = piece(reader.output) if reader.output.tensor is None else None
             if one and (one.source, one.axis, one.squeezed) == (x, head.axis, head.squeezed) and one.length != 0:
                 siblings.setdefault(one.first, (one, reader.output))
-    chosen, reached = [], 0
+    chosen = []
+    reached: Dim = 0
     while reached in siblings:
         chosen.append(siblings.pop(reached))
         reached = chosen[-1][0].end
@@ -292,6 +311,9 @@ def stack_once(b: Edit, node: Node, op: Concat) -> Value | None:
         return None
     sources, result = [part.node.operands[0] for part in node.operands], node.output
     axis = op.axis % result.rank
+    if result.used_once and isinstance(turn := result.consumers[0].op, Transpose):
+        others = [other for other in turn.perm if node.operands[0].dims[other] != 1]
+        require(others != sorted(others), "the parts can take over the transpose that follows")
     if all(with_size(result.dims, axis) == x.shape for x in sources):
         with suppress(Decline):
             return b(Stack(axis), *sources)

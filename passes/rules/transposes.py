@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gir import sizes
 from gir.analysis.order import core, keeps_order, strides_of
@@ -15,9 +15,12 @@ from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops.base import Op, Perm
 from gir.ops.elementwise import Elementwise
+from gir.ops.indexing import Concat, Gather
+from gir.ops.movement import Movement
 from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.registry import RuleSet
-from gir.passes.rules.reshapes import RESHAPED, reshaped
+from gir.passes.rules.reshapes import reshaped
+from gir.patterns import const
 from gir.sizes import Dim
 from gir.types import Shape, pad_rank
 
@@ -132,9 +135,11 @@ def _shapes_to_transpose(stretches: Sequence[Stretch], source: Shape, result: Sh
     yield _in_source_order(stretches)
 
 
-@simplify_transposes.rule(Transpose.of("x") | RESHAPED)
+@simplify_transposes.rule(Movement.of(Movement.of(...).named("x").where(_rearranges), ...))
 def shorten_rearrangements(b: Edit, node: Node, x: Value) -> Value | None:
     """Any chain of transposes and reshapes whose sizes line up is one transpose between two reshapes, or less."""
+    if not _rearranges(node.output):
+        return None
     chain, unshared = [node.output], 1
     while len(chain) < _MAX_CHAIN and _rearranges(x):
         unshared += unshared == len(chain) and x.used_once
@@ -151,8 +156,8 @@ def shorten_rearrangements(b: Edit, node: Node, x: Value) -> Value | None:
 
 def _region(top: Value, root: Node) -> list[Node]:
     """The elementwise nodes that lead from some rearrangement to `root` and nowhere else, producers first."""
-    inside, order = {root}, []
-    pending = [top]
+    inside, pending = {root}, [top]
+    order: list[Node] = []
     while pending and len(order) < _MAX_REGION:
         node = (value := pending.pop()).node
         if node in inside or not isinstance(node.op, Elementwise) or not node.pure or node.pinned or node.followers:
@@ -230,3 +235,34 @@ def rearrange_once(b: Edit, op: Op, first: Value, second: Value, p: Value, q: Va
     else:
         require(p.dims == q.dims and first.dims == second.dims, "the operands differ in shape")
     return b(first.op, b(op, p, q), *first.node.operands[1:])
+
+
+@simplify_transposes.rule(Concat.of(Transpose.of("_").named("first"), Transpose.of("_"), ...))
+def transpose_after_concat(b: Edit, node: Node, op: Concat, first: Value) -> Value | None:
+    turn = first.op
+    if not isinstance(turn, Transpose) or not all(x.op == turn and x.node.pure and x.used_once for x in node.operands):
+        return None
+    return b(turn, b(Concat(turn.perm[op.axis]), *(part.node.operands[0] for part in node.operands)))
+
+
+@simplify_transposes.rule(Transpose.of(Concat.of(...).named("whole").used_once()))
+def absorb_transpose_into_parts(b: Edit, op: Transpose, whole: Value) -> Value | None:
+    """Parts that are constants, or are rearranged already, can take over the transpose of their Concat."""
+    parts = []
+    for part in whole.node.operands:
+        moved = [axis for axis in op.perm if part.dims[axis] != 1]
+        if part.tensor is not None or (isinstance(part.op, Transpose) and part.node.pure and part.used_once):
+            parts.append(_transposed(b, part, op.perm))
+        elif moved == sorted(moved) and keeps_order(part) and part.used_once:
+            parts.append(reshaped(b, part.node.operands[0], tuple(part.dims[axis] for axis in op.perm)))
+        else:
+            return None
+    return b(known(whole.op.permuted(op.perm, *parts), "its axis").op, *parts)
+
+
+@simplify_transposes.rule(Gather.of(Transpose.of("x").named("inner"), const("index"), batch_dims=0))
+def gather_before_transpose(b: Edit, op: Gather, inner: Value, x: Value, index: Value) -> Value | None:
+    """Where a transpose only moves the axis that one entry is taken from, that can be taken where it was."""
+    others = list(cast(Transpose, inner.op).perm)
+    axis = others.pop(op.axis)
+    return b(op.replace(axis=axis), x, index) if index.shape == () and others == sorted(others) else None

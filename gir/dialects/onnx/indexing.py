@@ -64,7 +64,13 @@ def _emit_slice(b: Builder, op: Slice, x: Value, starts: Value, stops: Value) ->
 
 
 onnx.emits(DynamicSlice)(lambda b, op, *operands: b.native("Slice", *operands))
-onnx.views("Concat")(lambda n: (Concat(vectors.axis_of(n[0], n.get("axis", 1))), *n.inputs))
+
+
+@onnx.views("Concat")
+def _concat(n: Reading) -> View:
+    return Concat(vectors.axis_of(n[0], n.get("axis", 1))), *n.inputs
+
+
 onnx.emits(Concat)(lambda b, op, *parts: b.native("Concat", *parts, axis=vectors.axis_of(parts[0], op.axis)))
 
 
@@ -81,7 +87,7 @@ def _emit_split(b: Builder, op: Split, x: Value, lengths: Value | None = None) -
     attrs: dict[str, object] = {"axis": vectors.axis_of(x, op.axis)}
     size = sizes.unknown() if x.shape is None else x.shape[op.axis]
     if isinstance(size, int) and (lengths is None or lengths.tensor is not None):
-        lengths = b.constant(op.lengths(size, lengths and lengths.ints()), dtypes.int64)
+        lengths = b.constant(op.lengths(size, lengths.ints() if lengths else None), dtypes.int64)
     if lengths is None:
         require(b.opset >= 18 or op.even or size % op.count == 0, "this opset's Split makes equal parts")
         attrs["num_outputs"] = op.count if b.opset >= 18 else None

@@ -37,7 +37,9 @@ def _emit_scatter(b: Builder, op: ScatterND | ScatterElements, x: Value, indices
     return b.native(op.name, x, int64(b, indices), updates, axis=axis, reduction=reduction)
 
 
-onnx.views("TensorScatter")(lambda n: (CacheUpdate(n["axis"], n["mode"] == "circular"), *n.inputs))
+@onnx.views("TensorScatter")
+def _tensor_scatter(n: Reading) -> View:
+    return CacheUpdate(n["axis"], n["mode"] == "circular"), *n.inputs
 
 
 @onnx.emits(CacheUpdate)
@@ -65,7 +67,11 @@ def _emit_reverse_sequence(b: Builder, op: ReverseSequence, x: Value, lengths: V
     return b.native("ReverseSequence", x, int64(b, lengths), batch_axis=batch, time_axis=time)
 
 
-onnx.views("Trilu")(lambda n: (Triangle(bool(n["upper"])), *n.inputs))
+@onnx.views("Trilu")
+def _trilu(n: Reading) -> View:
+    return Triangle(bool(n["upper"])), *n.inputs
+
+
 onnx.emits(Triangle)(lambda b, op, x, k=None: b.native("Trilu", x, k and int64(b, k), upper=op.upper))
 
 

@@ -51,7 +51,8 @@ def _plainest(n: Reading, op: Subscript, x: Value, starts: Value, stops: Value) 
             [p.item.bounds(starts.ints()[p.position], stops.ints()[p.position]) for p in placed], np.int64
         )
         plain = Slice(tuple(p.axis for p in placed), tuple(p.item.step for p in placed))
-        return plain, x, *map(n.literal, bounds.reshape(-1, 2).T)
+        first, last = bounds.reshape(-1, 2).T
+        return plain, x, n.literal(first), n.literal(last)
     return op, x, starts, stops
 
 
@@ -101,8 +102,8 @@ def _slice(n: Reading) -> View:
         return Window(), x, starts, lengths
     pairs = enumerate(zip(starts.ints(), lengths.ints(), strict=True))
     cut = [(axis, at, vectors.END if size == -1 else at + size) for axis, (at, size) in pairs if (at, size) != (0, -1)]
-    axes, *bounds = np.array(cut, np.int64).reshape(-1, 3).T
-    return Slice(tuple(axes.tolist()), (1,) * len(axes)), x, *map(n.literal, bounds)
+    axes, first, last = np.array(cut, np.int64).reshape(-1, 3).T
+    return Slice(tuple(axes.tolist()), (1,) * len(axes)), x, n.literal(first), n.literal(last)
 
 
 @tf.views("ReverseV2")
@@ -118,8 +119,14 @@ def _emit_window(b: Builder, op: Window, x: Value, starts: Value, lengths: Value
     return b.native("Slice", x, vectors.cast(b, starts, dtype), vectors.cast(b, lengths, dtype))
 
 
-tf.views("ConcatV2")(lambda n: (Concat(vectors.axis_of(n[0], n.inputs[-1].item())), *n.inputs[:-1]))
-tf.views("Concat")(lambda n: (Concat(vectors.axis_of(n[1], n[0].item())), *n.inputs[1:]))
+@tf.views("ConcatV2")
+def _concat(n: Reading) -> View:
+    return Concat(vectors.axis_of(n[0], n.inputs[-1].item())), *n.inputs[:-1]
+
+
+@tf.views("Concat")
+def _old_concat(n: Reading) -> View:
+    return Concat(vectors.axis_of(n[1], n[0].item())), *n.inputs[1:]
 
 
 @tf.emits(Concat)
@@ -127,7 +134,11 @@ def _emit_concat(b: Builder, op: Concat, *parts: Value) -> Value:
     return parts[0] if len(parts) == 1 else b.native("ConcatV2", *parts, _axis(b, op.axis))
 
 
-tf.views("Pack")(lambda n: (Stack(vectors.axis_of(n[0], n["axis"], 1)), *n.inputs))
+@tf.views("Pack")
+def _pack(n: Reading) -> View:
+    return Stack(vectors.axis_of(n[0], n["axis"], 1)), *n.inputs
+
+
 tf.emits(Stack)(lambda b, op, *parts: b.native("Pack", *parts, axis=op.axis))
 tf.views("Unpack")(lambda n: (Unstack(vectors.axis_of(n[0], n["axis"]), n["num"]), n[0]))
 tf.emits(Unstack)(lambda b, op, x: b.native_node("Unpack", [x], {"axis": op.axis, "num": op.count}).outputs)
@@ -165,8 +176,14 @@ def _emit_gather(b: Builder, op: Gather, x: Value, indices: Value) -> Value:
     return b.native("GatherV2", x, indices, _axis(b, axis), batch_dims=op.batch_dims or None)
 
 
-tf.views("Pad", "PadV2")(lambda n: (Pad(), *n.inputs))
-tf.views("MirrorPad")(lambda n: (Pad(n["mode"].lower()), *n.inputs))
+@tf.views("Pad", "PadV2")
+def _pad(n: Reading) -> View:
+    return Pad(), *n.inputs
+
+
+@tf.views("MirrorPad")
+def _mirror_pad(n: Reading) -> View:
+    return Pad(n["mode"].lower()), *n.inputs
 
 
 @tf.emits(Pad)

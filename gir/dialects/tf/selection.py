@@ -30,8 +30,18 @@ tf.maps(Stitch, "DynamicStitch")
 tf.maps(Band, "MatrixBandPart")
 tf.maps(NonZero, "Where")
 tf.maps(ReverseSequence, "ReverseSequence", batch_axis="batch_dim", time_axis="seq_dim")
-tf.views(*_SCATTERS)(lambda n: (ScatterND(_SCATTERS[n.node.op_type]), *n.inputs))
-tf.views(*_SEGMENTS)(lambda n: (SegmentReduce(_SEGMENTS[n.node.op_type]), *n.inputs))
+
+
+@tf.views(*_SCATTERS)
+def _scatter(n: Reading) -> View:
+    return ScatterND(_SCATTERS[n.node.op_type]), *n.inputs
+
+
+@tf.views(*_SEGMENTS)
+def _segments(n: Reading) -> View:
+    return SegmentReduce(_SEGMENTS[n.node.op_type]), *n.inputs
+
+
 tf.views("SegmentSum", "SegmentMean")(lambda n: (SortedSegmentSum(n.node.op_type.endswith("Mean")), n[0], n[1]))
 
 
@@ -60,7 +70,11 @@ def _emit_scatter(b: Builder, op: ScatterND, x: Value, indices: Value, updates: 
 
 
 tf.emits(SegmentReduce)(lambda b, op, *operands: b.native(_named(_SEGMENTS, op.reduction), *operands))
-tf.views("OneHot")(lambda n: (OneHot(n["axis"]), *n.inputs))
+
+
+@tf.views("OneHot")
+def _one_hot(n: Reading) -> View:
+    return OneHot(n["axis"]), *n.inputs
 
 
 @tf.emits(OneHot)

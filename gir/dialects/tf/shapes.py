@@ -35,7 +35,11 @@ tf.maps(Rank, "Rank")
 tf.maps(BroadcastShapes, "BroadcastArgs")
 tf.maps(BroadcastAxes, "BroadcastGradientArgs")
 tf.maps(ShapeN, "ShapeN", dtype="out_type")
-tf.views("ConcatOffset")(lambda n: (ConcatOffsets(n[0].item()), *n.inputs[1:]))
+
+
+@tf.views("ConcatOffset")
+def _concat_offset(n: Reading) -> View:
+    return ConcatOffsets(n[0].item()), *n.inputs[1:]
 
 
 @tf.views("IdentityN")
@@ -120,7 +124,11 @@ def _fill_like(n: Reading) -> View:
 
 
 tf.emits(FillLike)(lambda b, op, x: b.native("OnesLike" if op.value else "ZerosLike", x))
-tf.views("Range")(lambda n: (Range(), *n.inputs))
+
+
+@tf.views("Range")
+def _range(n: Reading) -> View:
+    return Range(), *n.inputs
 
 
 @tf.emits(Range)

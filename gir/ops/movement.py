@@ -1,0 +1,9 @@
+"""What the operators that move data have in common."""
+
+from gir.ops.base import Op
+
+
+class Movement(Op):
+    """Copies elements of its operands, and computes nothing. It may turn out to only reshape its first operand."""
+
+    symbolic = True
