@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from gir.analysis.inference import invalidate
 from gir.dialects.nesting import Callee, nesting_of
 from gir.edit import Edit
 from gir.errors import Decline, require
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import Node
+from gir.ops.control import give_to
 from gir.passes.registry import Context, graph_pass
 from gir.splicing import replace_by_body
 
@@ -35,26 +37,35 @@ def remove_unused_functions(context: Context) -> None:
 
 
 def drop_unused_functions(model: Model) -> None:
+    """Also note which of those that stay are private to one node, so that rules may specialize them."""
     if not model.functions:
         return
     nesting = nesting_of(model)
-    kept: dict[str, None] = {}
+    kept: dict[str, Node | None] = {}  # With its only user, if it has just one.
     nodes: list[Node] = []
     pending = [model.graph]
 
-    def keep(names: list[str]) -> None:
+    def keep(names: list[str], user: Node | None) -> None:
         for name in names:
-            if name not in kept and name in model.functions:
+            if name in kept:
                 kept[name] = None
+            elif name in model.functions:
+                kept[name] = user
                 pending.append(model.functions[name])
 
     while pending:
         for graph in pending.pop().walk():
             nodes += graph.nodes
             for node in graph.nodes:
-                keep(nesting.functions_named_by(node))
+                keep(nesting.functions_named_by(node), node)
         if not pending:
-            keep(nesting.wanted_by_envelope(model, nodes, kept))
+            keep(nesting.wanted_by_envelope(model, nodes, kept), None)
+    for name, user in kept.items():
+        body = model.functions[name]
+        owner = user if user and nesting.callee(user) is None else None
+        if owner is not body.owner:
+            give_to(owner, body)
+            invalidate([owner] if owner else [])
     if len(kept) < len(model.functions):
         model.functions = {name: body for name, body in model.functions.items() if name in kept}
         nesting.forget_functions(model)

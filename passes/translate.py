@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from gir import dtypes
+from gir.analysis.interpreter import needed_nodes
+from gir.builder import Builder
 from gir.edit import Edit
 from gir.errors import Decline, GirError, require
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import MISSING, STRUCTURAL, Node, Value
-from gir.ops.base import Opaque
-from gir.ops.sources import Constant, Input
+from gir.ops.base import Effect, Op, Opaque
+from gir.ops.control import Conditional, Loop
+from gir.ops.lists import ListOf, NewList
+from gir.ops.sequences import Content
+from gir.ops.sources import Constant, Identity, Input
+from gir.passes.translate_control import translate_conditional, translate_loop
+from gir.passes.translate_lists import as_stacked
 from gir.types import Kind
 
 
@@ -47,8 +55,11 @@ class Translator:
                 mapped[value] = _known_as(_input(edit, name, value), value)
             except Decline as reason:
                 self._refuse(value.node, reason, edit, mapped)
-        needed = _needed(outputs.values(), mapped)
+        needed = needed_nodes(outputs.values(), mapped)
         self.translate_nodes(edit, (node for node in source.sorted() if node in needed), mapped)
+        for value in outputs.values():
+            if value.type.kind is not Kind.TENSOR:
+                self.unsupported.setdefault(value.node, f"the target has no output that is a {value.type.kind.value}")
         if self.unsupported:
             raise Unsupported(self.unsupported)
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
@@ -60,21 +71,35 @@ class Translator:
         made = iter(graph.outputs)
         graph.outputs = [graph.pin(mapped[outputs[n]], "output", n) if n in aliases else next(made) for n in outputs]
 
-    def translate_nodes(self, edit: Edit, nodes: Iterable[Node], mapped: dict[Value, Value]) -> None:
+    def translate_nodes(self, edit: Builder, nodes: Iterable[Node], mapped: dict[Value, Value]) -> None:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
         for node in nodes:
-            first_new = len(edit.pending)
+            first_new, refused = len(edit.pending), len(self.unsupported)
             try:
                 results = self._results(edit, node, mapped)
                 require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
                 for value, result in zip(node.outputs, results, strict=False):
                     mapped.setdefault(value, _known_as(result, value))
             except Decline as reason:
-                self._refuse(node, reason, edit, mapped)
+                self._refuse(node, reason, edit, mapped, blameless=len(self.unsupported) > refused)
             else:
                 _name_after(node, edit, first_new)
 
-    def _results(self, edit: Edit, node: Node, mapped: Mapping[Value, Value]) -> list[Value]:
+    def _translate_body(
+        self,
+        outer: Mapping[Value, Value],
+        b: Builder,
+        given: Mapping[Value, Value],
+        body: Graph,
+        wanted: Sequence[Value],
+    ) -> list[Value]:
+        mapped = {value: outer[value] for value in body.captured} | dict(given)
+        effects = [pin.node for pin in body.control_outputs if pin.node]
+        needed = needed_nodes(wanted, mapped, effects + [node for node in body.nodes if node.effect is Effect.WRITES])
+        self.translate_nodes(b, (node for node in body.sorted() if node in needed), mapped)
+        return [mapped[value] for value in wanted]
+
+    def _results(self, edit: Builder, node: Node, mapped: Mapping[Value, Value]) -> list[Value]:
         op = node.op
         if isinstance(op, Opaque):
             raise Decline(op.reason)
@@ -82,18 +107,34 @@ class Translator:
             require(not op.tensor.problem, op.tensor.problem)
             return [edit.constant(op.tensor)]
         require(not isinstance(op, Input), "it is needed, but is not among the inputs")
-        return edit.results(op, *(mapped.get(value, value) if value else None for value in node.operands))
+        operands = [value and mapped.get(value, value) for value in node.operands]
+        if isinstance(op, Conditional):
+            return translate_conditional(edit, op, operands, partial(self._translate_body, mapped))
+        if isinstance(op, Loop):
+            return translate_loop(edit, node, op, operands, partial(self._translate_body, mapped))
+        return edit.results(_with_context(op, node), *operands)
 
-    def _refuse(self, node: Node, reason: Decline, edit: Edit, mapped: dict[Value, Value]) -> None:
+    def _refuse(
+        self, node: Node, reason: Decline, edit: Builder, mapped: dict[Value, Value], blameless: bool = False
+    ) -> None:
         # What follows an operator of unknown results usually fails for that reason alone, which is not worth listing.
         blind = any(v and v.node in self.unsupported and v.dtype is dtypes.unknown for v in node.inputs)
-        if isinstance(node.op, Opaque) or not blind:
+        if isinstance(node.op, Opaque) or not (blind or blameless):
             self.unsupported[node] = str(reason)
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
         stand_in.inferred = True
         for value, result in zip(node.outputs, stand_in.outputs, strict=True):
             result._type = value.type
             mapped[value] = result
+
+
+def _with_context(op: Op, node: Node) -> Op:
+    """The operator, told what only the nodes around it show."""
+    if isinstance(op, NewList | ListOf):
+        return as_stacked(node)
+    if isinstance(op, Content):
+        return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
+    return op
 
 
 def _input(edit: Edit, name: str, value: Value) -> Value:
@@ -113,19 +154,7 @@ def _known_as(new: Value, old: Value) -> Value:
     return new
 
 
-def _name_after(source: Node, edit: Edit, first_new: int) -> None:
+def _name_after(source: Node, edit: Builder, first_new: int) -> None:
     made = edit.pending[first_new:]
     for node in made:
         node.name = node.name or (source.title if node is made[-1] else f"{source.title}/{node.op_type}")
-
-
-def _needed(outputs: Iterable[Value], inputs: Mapping[Value, Value]) -> set[Node]:
-    needed: set[Node] = set()
-    pending = [value.node for value in outputs if value not in inputs]
-    while pending:
-        if (node := pending.pop()) not in needed:
-            needed.add(node)
-            read = [*node.inputs, *(value for graph in node.subgraphs for value in graph.captured)]
-            pending += [value.node for value in read if value is not None and value not in inputs]
-            pending += [other for other in node.controls if not any(value in inputs for value in other.outputs)]
-    return needed

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from gir.builder import Builder
     from gir.graph import Graph
     from gir.model import Model
     from gir.node import Node, Value
+    from gir.ops.base import Op
 
 
 class Callee(NamedTuple):
@@ -21,6 +23,10 @@ class Nesting(ABC):
     @abstractmethod
     def callee(self, node: Node) -> Callee | None:
         """The function that a node calls, if it is a plain call."""
+
+    @abstractmethod
+    def call(self, b: Builder, body: Graph, arguments: Sequence[Value]) -> Node:
+        """Add a new, pure function to the model under the body's name, and make a node that calls it."""
 
     @abstractmethod
     def functions_named_by(self, node: Node) -> list[str]:
@@ -43,6 +49,10 @@ class Nesting(ABC):
     def completion(self, call: Node, results: Sequence[Value | None]) -> Node | None:
         """In a format with control edges: a node that passes all of a call's results on at once."""
         return None
+
+    @abstractmethod
+    def restate(self, node: Node, op: Op, kept_results: Sequence[int]) -> Mapping[str, Any]:
+        """The attributes that must change, now that a branch or loop which was `op` has lost operands or results."""
 
     def needs_its_function(self, node: Node) -> bool:
         """Whether a node can run only inside the function that it is in."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from gir import dtypes
 from gir.attributes import FunctionRef
+from gir.builder import Builder
 from gir.dialects import nesting
 from gir.dialects.nesting import Callee, Nesting
 from gir.dialects.tf.dialect import function_refs, function_signature, tf
@@ -14,6 +15,8 @@ from gir.errors import require
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import Node, Value
+from gir.ops.base import Op
+from gir.ops.control import Loop
 
 CALL_OP_TYPES = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -28,6 +31,11 @@ class Library(Nesting):
         elif node.op_type in functions and tf.signature(node.op_type) is None:
             return Callee(functions[node.op_type], node.attrs)
         return None
+
+    def call(self, b: Builder, body: Graph, arguments: Sequence[Value]) -> Node:
+        b.model.functions[body.name] = body
+        attrs = {"f": FunctionRef(body.name, {}), "Tout": [pin.value.dtype for pin in body.outputs]}
+        return b.native_node("PartitionedCall", arguments, attrs)
 
     def functions_named_by(self, node: Node) -> list[str]:
         by_name = [node.op_type] if node.op_type in node.graph.model.functions else []
@@ -72,6 +80,16 @@ class Library(Nesting):
         if len(types) == 1:
             return Node("Identity", "", results, {"T": types[0]})
         return Node("IdentityN", "", results, {"T": types}, len(types)) if types else Node("NoOp", outputs=0)
+
+    def restate(self, node: Node, op: Op, kept_results: Sequence[int]) -> Mapping[str, Any]:
+        node.raw = None  # Its bytes may hold a full type for each of its former results.
+        types = tuple(value.dtype for value in op.bodies[0].inputs)
+        changes: dict[str, Any] = {"_num_original_outputs": None, "_read_only_resource_inputs": None}
+        changes["T" if isinstance(op, Loop) else "Tin"] = types
+        for name in ("Tout", "output_shapes", "_output_shapes"):
+            if node.attrs.get(name):
+                changes[name] = tuple(node.attrs[name][position] for position in kept_results)
+        return changes
 
     def needs_its_function(self, node: Node) -> bool:
         return node.op_type.startswith(("Xla", "TPU")) and node.op_type != "XlaCallModule"

@@ -1,0 +1,101 @@
+"""TensorFlow 1's branches on a constant."""
+
+from __future__ import annotations
+
+from gir import dtypes
+from gir.edit import Edit
+from gir.errors import require
+from gir.node import Node, Value
+from gir.ops.dataflow import Enter, Merge, Switch
+from gir.ops.sources import Identity, Input
+from gir.passes.registry import RuleSet
+from gir.types import Kind
+
+collapse_switches = RuleSet("collapse_switches", "Remove the side of a Switch that a constant never takes.")
+
+
+def _decision(predicate: Value) -> bool | None:
+    """A predicate's value wherever it is live, even inside an outer branch or loop."""
+    while predicate.tensor is None:
+        op = predicate.op
+        passes_on = isinstance(op, Identity) or (isinstance(op, Enter) and op.invariant)
+        if predicate.fed or not (passes_on or isinstance(op, Switch)):
+            return None
+        predicate = predicate.node.operands[0]
+    return bool(predicate.item())
+
+
+@collapse_switches.rule(Switch.of(...))
+def remove_dead_side(b: Edit, node: Node) -> bool | None:
+    taken = _decision(node.operands[1])
+    if taken is None or not node.outputs[not taken].uses:
+        return None
+    port = node.outputs[not taken]
+    dead, merges = _dead_nodes(port)
+    require(not port.pins and not any(other.pinned for other in dead), "a node on its dead side is an output")
+    for other in dead:
+        may_be_fed = isinstance(other.op, Input) or any(value.fed for value in other.outputs)
+        require(not may_be_fed and other.op_type != "ControlTrigger", f"{other.title!r} runs even on its dead side")
+    survivors = {merge: [x for x in merge.inputs if x and x is not port and x.node not in dead] for merge in merges}
+    back_edges = b.dialect.back_edge_op_types
+    for merge, inputs in survivors.items():
+        is_loop = any(x and x.node.op_type in back_edges for x in merge.inputs)
+        require(not is_loop, "it would leave half of a loop")
+        keeps_positions = list(merge.inputs[: len(inputs)]) == inputs
+        require(keeps_positions or not merge.outputs[1].used, f"the index that {merge.title!r} gives is used")
+
+    def remove() -> list[Node]:
+        graph = node.graph
+        sources = [source for other in dead for source in other.sources()]
+        for merge, inputs in survivors.items():
+            graph.set_inputs(merge, inputs)
+            graph.set_controls(merge, [control for control in merge.controls if control not in dead])
+            graph.set_attrs(merge, {"N": len(inputs)})
+        for other in dead:
+            graph.remove(other)
+        b.relieved += graph.remove_unused(sources)
+        return [node, *survivors]
+
+    b.then(remove)
+    return True
+
+
+def _dead_nodes(port: Value) -> tuple[dict[Node, None], list[Node]]:
+    """What cannot run if a value is dead, and the Merges that lose an input or a control but still can."""
+    back_edges = port.node.graph.dialect.back_edge_op_types
+    dead: dict[Node, None] = {}
+    merges: dict[Node, None] = {}
+    pending = port.consumers
+    while pending:
+        node = pending.pop()
+        if node.op.joins:
+            merges[node] = None
+            if not all(x is None or x is port or x.node in dead or x.node.op_type in back_edges for x in node.inputs):
+                continue
+        if node not in dead:
+            dead[node] = None
+            pending += node.successors()
+    return dead, [merge for merge in merges if merge not in dead]
+
+
+@collapse_switches.rule(Switch.of(...))
+def remove_constant_switch(b: Edit, node: Node) -> bool | None:
+    data, predicate = node.operands
+    taken = _decision(predicate)
+    if taken is None or node.outputs[not taken].used:
+        return None
+    b.replace(node.outputs[taken], _passed(b, data))
+    return True
+
+
+@collapse_switches.rule(Merge.of(...))
+def remove_lone_merge(b: Edit, node: Node) -> list[Value | None] | None:
+    if len(node.operands) > 1:
+        return None
+    require(not node.controls, "it ignores whether its control inputs are live")
+    return [_passed(b, node.operands[0]), b.constant(0, dtypes.int32) if node.outputs[1].used else None]
+
+
+def _passed(b: Edit, x: Value) -> Value:
+    """An Identity can take over control edges, but would read a reference variable."""
+    return x if x.type.kind is Kind.REFERENCE else b.native("Identity", x)
