@@ -9,7 +9,7 @@ from gir import formats
 from gir.api.io import collector_paused, use_checkpoint
 from gir.api.optimize import Report, optimize
 from gir.errors import GirError
-from gir.model import DEFAULT_OPSET, SERVING_KEY, Model, Signature
+from gir.model import DEFAULT_OPSET, NEWEST_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
 from gir.ops.sources import Input
 from gir.ops.state import Variable
@@ -48,8 +48,10 @@ def convert_with_report(
     trace = trace or Trace()
     if target.dialect == model.dialect.name:
         return model, _within_framework(model, target, opset, trace, options)
-    if opset is not None and (target.dialect != "onnx" or opset < _OLDEST_OPSET):
-        raise GirError(f"--opset is for ONNX output, which conversion writes from opset {_OLDEST_OPSET} on")
+    if opset is not None and (target.dialect != "onnx" or not _OLDEST_OPSET <= opset <= NEWEST_OPSET):
+        raise GirError(
+            f"--opset is for ONNX output, which conversion writes in opsets {_OLDEST_OPSET} to {NEWEST_OPSET}"
+        )
 
     # What concerns the result waits until it exists.
     later = {

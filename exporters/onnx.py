@@ -22,7 +22,20 @@ from gir.wire import Shell
 
 _NODE_FIELDS = {field.number for field in messages.ShallowNode.DESCRIPTOR.fields}
 # The IR version that each opset came with.
-_IR_VERSIONS = ((25, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8), (12, 7), (11, 6), (10, 5), (9, 4), (0, 3))
+_IR_VERSIONS = (
+    (28, 14),
+    (25, 13),
+    (24, 12),
+    (23, 11),
+    (21, 10),
+    (19, 9),
+    (15, 8),
+    (12, 7),
+    (11, 6),
+    (10, 5),
+    (9, 4),
+    (0, 3),
+)
 
 
 def encode_onnx(model: Model, plan: DataPlan, add_shapes: bool = False) -> Piece:

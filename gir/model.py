@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gir.dialects.base import Dialect
 
 DEFAULT_OPSET = 18
+NEWEST_OPSET = 28  # The newest that ONNX Runtime runs.
 SERVING_KEY = "serving_default"
 
 

@@ -6,12 +6,13 @@ from gir.dialects.onnx.dialect import Schema, onnx
 from gir.edit import Edit
 from gir.errors import Decline, GirError, require
 from gir.graph import Graph
+from gir.model import NEWEST_OPSET
 from gir.node import Node, Value
 from gir.ops.base import Op, Opaque
 from gir.passes.registry import Context, graph_pass
 from gir.passes.translate import Unsupported
 
-OLDEST, NEWEST = 7, 25
+OLDEST_OPSET = 11  # Before 11, many operators take less than their schemas show, such as no negative axis.
 
 # Versions at which an operator's meaning changed, though its old spelling stayed valid.
 _CHANGED_MEANING = {"GridSample": 20, "GroupNormalization": 21, "RoiAlign": 16, "Resize": 11, "Dropout": 12}
@@ -21,9 +22,9 @@ _CHANGED_MEANING = {"GridSample": 20, "GroupNormalization": 21, "RoiAlign": 16, 
 def set_opset(context: Context, *, version: int) -> None:
     """Move the model to this opset, respelling each operator whose definition differs there."""
     model = context.model
-    if not OLDEST <= version <= NEWEST:
-        raise GirError(f"gir writes opsets {OLDEST} to {NEWEST}, not {version}")
     old = model.opsets.get("", version)
+    if version != old and not OLDEST_OPSET <= version <= NEWEST_OPSET:
+        raise GirError(f"gir moves models to opsets {OLDEST_OPSET} to {NEWEST_OPSET}, not {version}")
     meanings = {node: (node.op, node.operands, node.inputs) for node in model.nodes() if not node.domain}
     model.opsets[""] = version
     unsupported: dict[Node, str] = {}
@@ -71,10 +72,7 @@ def _spelled_alike(node: Node, before: Schema, after: Schema) -> bool:
 
 
 def _accepts(node: Node, schema: Schema) -> bool:
-    """Older versions take fewer types, and before opset 11 no negative axis."""
-    numbers = [n for value in node.attrs.values() for n in (value if type(value) is tuple else [value])]
-    if schema.since < 11 and any(isinstance(number, int) and number < 0 for number in numbers):
-        return False
+    """Older versions take fewer types."""
     return all(schema.runs_on(variable, kind.dtype) for variable, kind in schema.variables(node.inputs))
 
 

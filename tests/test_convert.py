@@ -78,12 +78,12 @@ OLD = """g (float[2,3,4] x, bool c) => (float[2,1,4] y, float[?,?,?] z) {
     k = Clip<min=0.05, max=0.1>(u)
     q = Squeeze<axes=[0]>(k)
     y = ReduceSum<axes=[1]>(q)
-    z = If(c) <then_branch = a () => (float[?,?,?] p) { p = Pad<pads=[0,1,0,0,0,2]>(q) },
+    z = If(c) <then_branch = a () => (float[?,?,?] p) { p = Pad<pads=[0,0,0,0,0,-3]>(q) },
                else_branch = b () => (float[?,?,?] r) { r = ReduceMean<axes=[2]>(q) }>
 }"""
 
 
-@pytest.mark.parametrize("route", [[11], [13], [18], [23], [18, 10]])
+@pytest.mark.parametrize("route", [[11], [13], [18], [23], [18, 11]])
 def test_moving_between_opsets(route):
     message = onnx_model(OLD, opset=9)
     model = gir.load(message)
@@ -98,5 +98,6 @@ def test_moving_between_opsets(route):
 
 
 def test_an_opset_that_lacks_an_operator_is_refused():
-    with pytest.raises(gir.GirError, match="Det"):
-        gir.convert(gir.load(onnx_model("g (float[2,2] x) => (float y) { y = Det(x) }")), "onnx", opset=10)
+    model = gir.load(onnx_model("g (int32[2] x) => (int32[2] y) { y = BitwiseXor(x, x) }"))
+    with pytest.raises(gir.GirError, match="BitwiseXor"):
+        gir.convert(model, "onnx", opset=13)
