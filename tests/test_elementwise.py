@@ -283,6 +283,22 @@ def test_random_draws_convert_with_their_distribution():
     graph, feeds = tf_case("tf.random_uniform(tf.shape(x), 2, 4)", x=random(20000))
     (draws,) = run(gir.to_message(gir.convert(gir.load(graph), "onnx", outputs=["y"])), {"x:0": feeds["x"]})
     assert (draws.min(), draws.mean(), draws.max()) == pytest.approx((2, 3, 4), abs=0.05)
+    graph, _ = tf_case("tf.random_uniform([9999], -1, 2, tf.int32)")
+    (draws,) = run(gir.to_message(gir.convert(gir.load(graph), "onnx", outputs=["y"])), {})
+    assert set(draws) == {-1, 0, 1}
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu"),
+        *("Affine<alpha=2.0, beta=3.0>", "ImageScaler<scale=2.0, bias=[1.0, 2.0]>"),
+    ],
+)
+def test_operators_outside_the_standard(op):
+    model = onnx_model(f"g (float[n,2,3,4] x) => (float[n,2,3,4] y) {{ y = {op}(x) }}", 9)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    check(model, {"x": CUBE[None]})
 
 
 @pytest.mark.parametrize(

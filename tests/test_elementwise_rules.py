@@ -235,6 +235,8 @@ def test_dropout_with_a_mask_that_is_read():
 
 
 def test_dropout_in_training_stays():
+    graph, _ = tf_case("x * tf.floor(0.5 + tf.random_uniform(tf.shape(x)))", x=X)
+    assert "RandomUniform" in check_optimize(graph)
     model, _ = onnx_case("y = Dropout(x, c, c1)", x=X, c=np.float32(0.5), c1=True)
     assert check_optimize(model) == {"Dropout": 1}
 
@@ -249,6 +251,8 @@ def test_dropout_in_training_stays():
         ("x ** 3", "Pow"),
         ("~tf.equal(x, 1)", "NotEqual"),
         ("x // 1", "FloorDiv"),
+        ("tf.tanh(x) * tf.floor(1 + tf.random_uniform(tf.shape(x), seed=1))", "Tanh"),
+        ("tf.where(tf.random_uniform(tf.shape(x), seed=1) >= 0, tf.tanh(x), x)", "Tanh"),
         ("tf.tanh(x) * tf.ones_like(x)", "Tanh"),
         ("tf.cast(tf.argmax(tf.cast(x > 0, tf.int32), 1), tf.int32)", "ArgMax Cast Greater"),
         ("x * tf.nn.relu6(x + 3) / 6", "AddV2 Mul RealDiv Relu6"),

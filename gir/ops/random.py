@@ -8,8 +8,10 @@ import numpy as np
 
 from gir import dtypes
 from gir.dtypes import DType
+from gir.errors import require
 from gir.ops import vectors
 from gir.ops.base import Effect, Op
+from gir.ops.elementwise import Add, Cast, Floor, Mul, Sub
 from gir.ops.shapes import Fill
 from gir.tensor import Array
 from gir.types import Type
@@ -32,6 +34,13 @@ class Random(Op):
 
     def infer(self, shape: Value, *parameters: Value) -> Type:
         return Type(self.dtype, shape.as_shape())
+
+    def decompose(self, b: Builder, shape: Value, *bounds: Value) -> Value:
+        require(not self.seeded, "another runtime would draw other numbers from its seed")
+        require(self.distribution == "uniform integer", f"the target draws no {self.distribution} {self.dtype}")
+        low, high = (b(Cast(dtypes.float64), bound) for bound in bounds)
+        offsets = b(Floor, b(Mul, b(Random("uniform", dtypes.float64), shape), b(Sub, high, low)))
+        return b(Add, b(Cast(self.dtype), offsets), bounds[0])
 
 
 class RandomLike(Op):

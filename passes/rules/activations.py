@@ -12,7 +12,6 @@ from gir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
 from gir.ops.elementwise import Add, Clip, Div, Erf, Erfc, HardSigmoid, Mul, Neg, Pow, Relu, Sigmoid, Square, Sub, Tanh
-from gir.ops.random import InferenceDropout
 from gir.passes.registry import RuleSet
 from gir.passes.rules.operands import any_of, keeps_shape, scalar, unbroadcast
 from gir.patterns import as_pattern, const
@@ -20,7 +19,7 @@ from gir.patterns import as_pattern, const
 activations = RuleSet(
     "activations",
     """Replace a spelled-out Gelu, Swish, Mish, HardSwish, HardSigmoid, Sigmoid, LeakyRelu or PRelu by that operator,
-    where the format and opset have it, and remove inference-mode Dropout.""",
+    where the format and opset have it.""",
 )
 
 Polynomial: TypeAlias = dict[tuple[Value, ...], float]  # Each product of values, with its coefficient.
@@ -211,8 +210,3 @@ def fuse_two_slopes(b: Edit, op: Op, x: Value, slope: Value) -> Value:
     if slope.array().size == 1 and slope.item() > 0:
         return b(ops.LeakyRelu(float(slope.item())), unbroadcast(x, slope))
     return b(ops.PRelu, x, slope)
-
-
-@activations.rule(InferenceDropout.of("x"))
-def bypass_dropout(b: Edit, node: Node, x: Value) -> Value | None:
-    return x if node.output.uses else None

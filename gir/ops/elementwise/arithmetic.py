@@ -209,6 +209,11 @@ class Xdivy(Formula):
         return b(Where, b(Equal, x, 0), 0, b(Div, x, y))
 
 
+class MulAdd(Formula):
+    def decompose(self, b: Builder, x: Value, scale: Value, offset: Value) -> Value:
+        return b(Add, b(Mul, x, scale), offset)
+
+
 class Variadic(Formula):
     """A binary operator, applied from left to right to any number of operands."""
 
