@@ -93,14 +93,30 @@ def _gate_below(node: Node, depth: int = _GATE_DEPTH) -> Value | None:
     return None
 
 
+def _argument_of(gate: Value) -> Value | None:
+    """The first value with several readers that the gate is computed from, if only scalar constants lie on the way."""
+    x: Value = gate.node.operands[0]
+    for _ in range(_EXPANSION_DEPTH):
+        if not x.used_once:
+            return x
+        variables = [y for y in x.node.operands if y and y.tensor is None]
+        if not (variables and isinstance(x.op, (*_ARITHMETIC, ops.Softplus))):
+            return None
+        if any(y.tensor is not None and y.tensor.size != 1 for y in x.node.operands):
+            return None
+        x = variables[0]
+    return None
+
+
 @activations.rule(any_of((Mul, Div), any_of((Add, Sub, Mul, Div, *_GATES), ...), "_"))
 def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
     if (gate := _gate_below(node)) is None or not gate.dtype.is_float:
         return None
+    if (x := _argument_of(gate)) is None:
+        return None
     expansion = _Expansion()
     outer, inner = expansion.of_node(node), expansion.of(gate.node.operands[0])
-    x = next((value for term in outer for value in term if value is not gate), None)
-    if x is None or not keeps_shape(x, *expansion.constants):
+    if not keeps_shape(x, *expansion.constants):
         return None
 
     def spells(outside: dict[int, float], inside: dict[int, float] | None = None) -> bool:

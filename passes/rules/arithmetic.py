@@ -37,9 +37,10 @@ _NEUTRAL: dict[type[Op], float] = {
     ops.Minimum: math.inf,
 }
 _ABSORBING: dict[type[Op], int] = {Mul: 0, ops.And: 0, ops.Or: 1, ops.BitwiseAnd: 0}
+_SPECIAL = uniform("c").where(lambda c: uniform_value(c) in (0, 1, math.inf, -math.inf))
 
 
-@neutral_operands.rule(any_of(_NEUTRAL, "x", uniform("c")))
+@neutral_operands.rule(any_of(_NEUTRAL, "x", _SPECIAL))
 def drop_neutral_operand(b: Edit, node: Node, op: Op, x: Value, c: Value) -> Value | None:
     number = uniform_value(c)
     if number != _NEUTRAL[type(op)] or (isinstance(op, ops.FloorDiv) and not x.dtype.is_integer):
@@ -50,7 +51,7 @@ def drop_neutral_operand(b: Edit, node: Node, op: Op, x: Value, c: Value) -> Val
     return unbroadcast(x, c)
 
 
-@neutral_operands.rule(any_of(_ABSORBING, "x", uniform("c")))
+@neutral_operands.rule(any_of(_ABSORBING, "x", _SPECIAL))
 def keep_absorbing_operand(b: Edit, op: Op, x: Value, c: Value) -> Value | None:
     if uniform_value(c) != _ABSORBING[type(op)]:
         return None
