@@ -77,7 +77,7 @@ class Slice(Movement):
         runs = self.runs(x, starts, stops)
         return Type(x.dtype, tuple(runs[axis].length if axis in runs else dim for axis, dim in enumerate(x.dims)))
 
-    def evaluate(self, x: Array, starts: Array, stops: Array) -> Array:
+    def evaluate(self, x: Array, starts: Array, stops: Array) -> Any:
         index: list[Any] = [slice(None)] * x.ndim
         for axis, *bounds in zip(self.axes, vectors.ints(starts), vectors.ints(stops), self.steps, strict=True):
             index[axis] = slice(*bounds)

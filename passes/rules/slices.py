@@ -133,13 +133,13 @@ def look_through_stack(b: Edit, node: Node, whole: Value) -> list[Value] | None:
 
 @simplify_slices.rule(Slice.of(Slice.of("x", const(), const()).named("inner").used_once(), const(), const()))
 def merge_slices(b: Edit, node: Node, inner: Value, x: Value) -> Value:
-    bounds: dict[int, tuple[int, int, int]] = {}
+    bounds: dict[int, Sequence[int]] = {}
     for step in (inner.node, node):
         op, (_, starts, stops) = cast(Slice, step.op), step.operands
         for axis, *new in zip(
             vectors.normalize_axes(op.axes, x.rank), starts.ints(), stops.ints(), op.steps, strict=True
         ):
-            bounds[axis] = _composed(x.dims[axis], bounds[axis], new) if axis in bounds else tuple(new)
+            bounds[axis] = _composed(x.dims[axis], bounds[axis], new) if axis in bounds else new
     axes = sorted(bounds)
     starts, stops, steps = ([bounds[axis][i] for axis in axes] for i in range(3))
     return b(Slice(tuple(axes), tuple(steps)), x, starts, stops)
