@@ -7,7 +7,7 @@ from referees import check_convert, check_meaning, onnx_model, random, tf_graph
 import gir
 
 
-def single(call, shape, opset=19, dynamic=False, **constants):
+def single(call, shape, opset=22, dynamic=False, **constants):
     """An ONNX model of one node, whose data is x. Its batch and spatial sizes are left free if `dynamic`."""
     dims = [f"d{axis}" if dynamic and axis != 1 else str(size) for axis, size in enumerate(shape)]
     model = onnx_model(f"g (float[{','.join(dims)}] x) => (float y) {{ y = {call} }}", opset, **constants)
@@ -22,6 +22,8 @@ def floats(*values):
 LINE, IMAGE, VOLUME = (2, 4, 9), (2, 4, 8, 7), (1, 4, 5, 6, 5)
 PER_CHANNEL = {"s": random(4), "t": random(4, seed=1)}
 STATISTICS = {**PER_CHANNEL, "m": random(4, seed=2), "v": abs(random(4, seed=3))}
+GRID = {"opset": 20, "g": 1.5 * random(2, 5, 3, 2)}
+REGIONS = {"r": floats([1, 2, 9, 7.5], [-3, 0, 20, 0.4], [2, 2, 2, 2]), "i": [1, 0, 1]}
 
 ONNX_CASES = [
     ("Conv<pads=[1,2,0,1], strides=[2,1]>(x, w, c)", IMAGE, {"w": random(3, 4, 3, 2), "c": random(3)}),
@@ -78,6 +80,17 @@ ONNX_CASES = [
     ("MatMul(x, w)", IMAGE, {"w": random(7, 2)}),
     ('Einsum<equation="...ij,jk,kl">(x, v, w)', LINE, {"v": random(9, 2), "w": random(2, 3)}),
     ('Einsum<equation="bij,bij->bj">(x, w)', LINE, {"w": random(2, 1, 9)}),
+    ("Det(x)", (3, 4, 4), {}),
+    *(
+        (f'GridSample<mode="{mode}", padding_mode="{outside}", align_corners={corners}>(x, g)', IMAGE, GRID)
+        for mode, outside, corners in [
+            *[("linear", "zeros", 0), ("linear", "reflection", 1), ("nearest", "zeros", 1)],
+            *[("nearest", "reflection", 0), ("cubic", "border", 0), ("cubic", "reflection", 1)],
+        ]
+    ),
+    ("GridSample(x, g)", VOLUME, {"opset": 20, "g": random(1, 2, 3, 2, 3)}),
+    ("RoiAlign<output_height=2, output_width=3, sampling_ratio=2, spatial_scale=0.5>(x, r, i)", IMAGE, REGIONS),
+    ("RoiAlign<output_height=2, output_width=3, sampling_ratio=3>(x, r, i)", IMAGE, {"opset": 13, **REGIONS}),
     ('Upsample<mode="nearest">(x, s)', IMAGE, {"opset": 9, "s": floats(1, 1, 2, 3)}),
     ('Resize<mode="linear">(x, s)', IMAGE, {"opset": 10, "s": floats(1, 1, 2, 1.5)}),
     ("Resize(x, , s)", IMAGE, {"s": floats(1, 1, 2, 2)}),
@@ -153,6 +166,12 @@ TF_CASES = {
     "softmax": lambda tf, x: [tf.nn.softmax(x), tf.nn.log_softmax(x)],
     "batched product": lambda tf, x: tf.matmul(x, random(8, 3, 7), adjoint_a=True, adjoint_b=True),
     "einsum": lambda tf, x: tf.einsum("abcd,de->aecb", x, random(4, 3)),
+    "crop and resize": lambda tf, x: [
+        tf.image.crop_and_resize(
+            x, floats([0.1, 0.2, 0.8, 0.9], [1.2, -0.1, 0, 0.7]), [1, 0], size, extrapolation_value=7
+        )
+        for size in ([3, 4], [1, 2])
+    ],
     "bilinear": lambda tf, x: [
         tf.image.resize_bilinear(x, [5, 11]),
         tf.image.resize_bilinear(x, unrelated(tf, x), align_corners=True),
@@ -203,3 +222,64 @@ def test_convolution_gradients(filters):
 def test_flops(call, constants, flops):
     y = gir.load(single(call, IMAGE, **constants)).graph.value("y")
     assert y.op.flops(y, *y.node.operands) == flops
+
+
+def fused(tf, op_type, operands, *steps, **attrs):
+    """A node of the kind that only Grappler makes."""
+    attrs = {"T": tf.AttrValue(type=1), "num_args": tf.AttrValue(i=1), **attrs}
+    attrs["fused_ops"] = tf.AttrValue(list={"s": [step.encode() for step in steps]})
+    inputs = [tf.convert_to_tensor(operand) for operand in operands]
+    return tf.get_default_graph().create_op(op_type, inputs, [tf.float32], attrs=attrs, name="fused").outputs[0]
+
+
+def fused_conv(tf, x):
+    value = tf.AttrValue
+    attrs = {
+        "strides": value(list={"i": [1, 2, 2, 1]}),
+        "padding": value(s=b"SAME"),
+        "TArgs": value(list={"type": [1]}),
+    }
+    return fused(
+        tf, "_FusedConv2D", [x, random(3, 3, 4, 5), random(5)], "BiasAdd", "Relu6", num_host_args=value(i=0), **attrs
+    )
+
+
+CONVERTED_ONLY = {
+    "fused product": lambda tf, x: fused(tf, "_FusedMatMul", [x[0, 0], random(4, 3), random(3)], "BiasAdd", "Elu"),
+    "fused convolution": fused_conv,
+    "fused resize": lambda tf, x: tf.raw_ops.FusedResizeAndPadConv2D(
+        input=x[:1], size=[5, 9], paddings=[[0, 0], [1, 2], [2, 0], [0, 0]], filter=random(3, 3, 4, 2),
+        mode="REFLECT", strides=[1] * 4, padding="SAME", resize_align_corners=True,
+    ),
+    "suppression": lambda tf, x: tf.image.non_max_suppression(tf.reshape(x, [-1, 4]), random(112), 40, 0.1, -0.5),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CONVERTED_ONLY)
+def test_tensorflow_conversion(name):
+    feeds = {"x": random(2, 8, 7, 4)}
+    check_convert(tf_graph(CONVERTED_ONLY[name], **feeds), feeds)
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_suppression_by_class(centred):
+    text = f"g (float[2,n,4] x) => (int64[k,3] y) {{ y = NonMaxSuppression<center_point_box={centred}>(x, s, m, t) }}"
+    check_convert(onnx_model(text, s=random(2, 3, 30), m=[9], t=floats(0.2)), {"x": abs(random(2, 30, 4))})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = Attention<q_num_heads=4, kv_num_heads=2, softcap=2.0>(q, k, k, allowed)",
+        "y, y_1, y_2 = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1, scale=0.3>(q, k, k, , past, past)",
+    ],
+)
+def test_attention_converts(node):
+    outputs = ", ".join(
+        f"float[{'?,?,?,?' if '_' in name else '?,?,?'}] {name}" for name in node.split(" =")[0].split(", ")
+    )
+    allowed = np.tril(np.ones((5, 5), bool), -1)
+    model = onnx_model(
+        f"g (float[b,s,16] q, float[b,s,8] k) => ({outputs}) {{ {node} }}", 24, allowed=allowed, past=random(2, 2, 3, 4)
+    )
+    check_convert(model, {"q": random(2, 5, 16), "k": random(2, 5, 8)})

@@ -175,7 +175,7 @@ class ConvTranspose(Convolution):
     def infer(self, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> Type:
         batch, _, space = self.split(self.dims_of(x))
         _, inputs, kernel = self.filter_dims(self.dims_of(w))
-        wanted = shape and (shape.as_shape() or unknown_shape(self.rank))
+        wanted = None if shape is None else shape.as_shape() or unknown_shape(self.rank)
         return Type(x.dtype, self.join(batch, inputs * self.groups, self.grown_space(space, kernel, wanted)))
 
     def reach(self, space: Sequence[Dim], kernel: Sequence[Dim]) -> list[Any]:

@@ -74,9 +74,9 @@ class BatchNormGrad(Spatial, Normalization):
 
 
 class ActivationGrad(Elementwise):
-    """The gradient of the elementwise `function`, from the incoming gradient and that function's operand or result."""
+    """The gradient of an elementwise `activation`, from the incoming gradient and that function's operand or result."""
 
-    function: str
+    activation: str
     alpha: float | None = None
 
     total = False

@@ -173,3 +173,14 @@ class Einsum(Op):
         (terms, _), (found, _) = self.labels([x.rank for x in operands]), self._sizes(operands)
         axes = (pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.dims, strict=True))
         return any(size == 1 != found[label] for label, size in axes)
+
+
+class Determinant(Op):
+    def infer(self, x: Value) -> Type:
+        return Type(x.dtype, x.dims[:-2])
+
+    def evaluate(self, x: Array) -> Any:
+        return np.linalg.det(widened(x))
+
+    def flops(self, result: Value, x: Value) -> Dim:
+        return 2 * sizes.product(x.dims) * x.dims[-1] // 3

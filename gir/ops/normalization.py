@@ -173,6 +173,8 @@ class LRN(Spatial, Normalization):
         return x / (self.bias + self.alpha * sums) ** self.beta
 
     def decompose(self, b: Builder, x: Value) -> Value:
+        if x.dtype.bits < 32:
+            return ops.as_dtype(b, b(self, _wide(b, x)), x.dtype)
         axis, size = self.channel_axis(x.rank), 2 * self.radius
         squares = b(Pad, b(ops.Square, x), self.join((0, 0), (self.radius, self.radius), [(0, 0)] * (x.rank - 2)))
         sums = b(ops.AddN, *(vectors.take(b, squares, axis, i, i - size or None) for i in range(size + 1)))
@@ -185,7 +187,7 @@ class LRN(Spatial, Normalization):
 class TrailingNorm(Normalization):
     """Normalizes over all the axes from `axis` on."""
 
-    axis: int = -1
+    axis: int
     epsilon: float
 
     def axes(self, rank: int) -> tuple[int, ...]:
@@ -242,6 +244,8 @@ class AxisNorm(Normalization):
 
     def decompose(self, b: Builder, x: Value) -> Value:
         axis = normalize_axis(self.axis, x.rank)
+        if x.dtype.is_float and x.dtype.bits < 32:
+            return ops.as_dtype(b, b(self, _wide(b, x)), x.dtype)
         if not self.flattens:
             return self._spell_out(b, x, axis)
         flat = vectors.reshape(b, x, vectors.count(b, x, range(axis)), vectors.count(b, x, range(axis, x.rank)))

@@ -98,7 +98,7 @@ class Resize(Spatial):
             return False
         return all(np.allclose(self._samples(*trial), other._samples(*trial), rtol=1e-6, atol=1e-6) for trial in trials)
 
-    def _samples(self, old: int, new: int) -> Array:
+    def _samples(self, old: int, new: int) -> Any:
         with np.errstate(all="ignore"):
             positions = self._positions(np.float32(old), np.float32(new), np.float32(new) / np.float32(old), None)
         return np.clip(self._rounded(positions) if self.mode == "nearest" else positions, 0, old - 1)

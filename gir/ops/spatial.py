@@ -49,7 +49,7 @@ def widened(x: Array) -> Array:
 class Spatial(Op):
     """An operator whose data is [batch, channels, *space], or [batch, *space, channels] if `channels_last`."""
 
-    channels_last: bool = False
+    channels_last: bool
 
     # Operands and results beyond those listed do not depend on the layout.
     operand_roles: ClassVar[tuple[Role, ...]] = (Role.DATA,)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops.convolution import BiasAdd, Conv, Convolution, ConvTranspose
 from gir.ops.elementwise import Add, Div, Mul, Sub
-from gir.ops.indexing import Concat
+from gir.ops.indexing import Concat, Split
 from gir.ops.linalg import Einsum, Gemm, MatMul, Product
 from gir.ops.normalization import BatchNorm, ChannelNorm, LayerNorm, RMSNorm, TrailingNorm, TrainingBatchNorm
 from gir.ops.padding import BatchToSpace
@@ -131,7 +132,7 @@ def _scaled_weights(b: Edit, w: Value, factor: Array) -> Value:
 
 def _vector(array: Array, like: Value, axis: int) -> Array:
     """An array that varies along this axis alone, with an entry for each position."""
-    size = like.dims[axis]
+    size: Any = like.dims[axis]
     require(isinstance(size, int) and array.size == array.shape[axis], "its constant is not per channel")
     return np.broadcast_to(array.reshape(-1), (size,))
 
@@ -170,9 +171,13 @@ def fold_into_producer(b: Edit, node: Node) -> Value | None:
 def _absorb(b: Edit, x: Value, affine: Affine, distance: int) -> Value:
     """`affine` of `x`, computed by the layer that `x` comes from."""
     node, op = x.node, x.op
-    require(distance and node.pure and x.index == 0 and isinstance(op, _TAKERS), "no layer before it can take it")
-    require(x.used_once, "something else needs the value as it is")
+    require(distance and node.pure and isinstance(op, _TAKERS), "no layer before it can take it")
     b.device = node.device
+    if isinstance(op, Split):
+        return _through_split(b, x, op, affine, distance - 1)
+    require(x.index == 0 and x.used_once, "something else needs the value as it is")
+    if isinstance(op, MatMul | Einsum) and affine.scale is not None and not any(v.tensor for v in node.operands):
+        return _through_product(b, x, affine, distance - 1)
     if isinstance(op, Convolution):
         return _into_convolution(b, x, op, affine)
     if isinstance(op, Product | Einsum):
@@ -197,6 +202,37 @@ def _split(affine: Affine, parts: Sequence[Value], axis: int) -> list[tuple[Valu
         return affine.map(lambda a: a if a.shape[axis] == 1 else np.split(a, np.cumsum(lengths), axis)[index])
 
     return [(part, share(index)) for index, part in enumerate(parts)]
+
+
+def _through_split(b: Edit, part: Value, op: Split, affine: Affine, distance: int) -> Value:
+    """Scale one part, such as the queries of a joint projection."""
+    node, scale = part.node, affine.scale
+    require(len(part.uses) == 1 and not node.pinned and not node.followers, "something else needs the value as it is")
+    require(not b.replacements, "another part has been scaled")
+    require(scale is not None and affine.shift is None and not affine.axes, "only a plain factor moves across a Split")
+    lengths: list[Any] = [value.dims[op.axis] for value in node.outputs]
+    require(all(isinstance(length, int) for length in lengths), "the parts' sizes are not known")
+    factors = np.repeat([known(scale, "the scale").item() if value is part else 1 for value in node.outputs], lengths)
+    whole = affine._replace(scale=np.moveaxis(factors.reshape(-1, *[1] * (part.rank - 1)), 0, op.axis))
+    parts = b.results(op, _absorb(b, node.operands[0], whole, distance), *node.operands[1:])
+    for old, new in zip(node.outputs, parts, strict=True):
+        if old is not part:
+            b.replace(old, new)
+    return parts[part.index]
+
+
+def _through_product(b: Edit, y: Value, affine: Affine, distance: int) -> Value:
+    """A plain factor on a product of variables, such as attention's, may go to the layer behind either."""
+    require(affine.shift is None and not affine.axes, "the weights are not constant")
+    operands = list(y.node.operands)
+    for position, x in enumerate(operands):
+        try:
+            operands[position] = _absorb(b, x, affine.map(methodcaller("reshape", (1,) * x.rank)), distance)
+        except Decline:
+            continue
+        b.device = y.node.device
+        return b(y.op, *(b.replacements.get(operand, operand) for operand in operands))
+    raise Decline("the weights are not constant")
 
 
 def _before_movement(affine: Affine, result: Value, source: Value) -> Affine:
@@ -248,8 +284,8 @@ def _into_product(b: Edit, y: Value, op: Product | Einsum, affine: Affine) -> Va
         operands[position] = _scaled_weights(b, w, _relabel(affine.scale, result, terms[position], w))
     if affine.shift is None:
         return b(op, *operands)
-    per_column = y.rank > 1 and affine.shift.size == affine.shift.shape[-1] == y.dims[-1]
-    bias = _constant(b, affine.shift.reshape(-1) if per_column else affine.shift, y)
+    per_column = y.rank > 1 and affine.shift.size == y.dims[-1] and affine.axes == {y.rank - 1}
+    bias = _constant(b, affine.shift.reshape(affine.shift.shape[min(affine.axes, default=y.rank) :]), y)
     if isinstance(op, Gemm):
         return b(op.replace(beta=1.0), *operands, bias)
     matrices = isinstance(op, MatMul) and op.on_matrices(*operands)
@@ -285,7 +321,7 @@ def _into_normalization(b: Edit, y: Value, op: ChannelNorm | TrailingNorm, affin
 
 _TAKERS = (
     *(Conv, ConvTranspose, Product, Einsum, ChannelNorm, LayerNorm, RMSNorm),
-    *(*_SCALES_AND_SHIFTS, Concat, Transpose, Reshaping, BatchToSpace),
+    *(*_SCALES_AND_SHIFTS, Concat, Split, Transpose, Reshaping, BatchToSpace),
 )
 
 

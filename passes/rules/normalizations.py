@@ -11,12 +11,27 @@ from gir.edit import Edit
 from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops.base import Op
-from gir.ops.elementwise import Add, Div, Exp, Log, Mul, Pow, Reciprocal, Rsqrt, Sqrt, Square, SquaredDifference, Sub
+from gir.ops.elementwise import (
+    Add,
+    Div,
+    Exp,
+    Log,
+    Maximum,
+    Mul,
+    Pow,
+    Reciprocal,
+    Relu,
+    Rsqrt,
+    Sqrt,
+    Square,
+    SquaredDifference,
+    Sub,
+)
 from gir.ops.normalization import InstanceNorm, LayerNorm, LogSoftmax, RMSNorm, Softmax, TrainingBatchNorm, standardize
 from gir.ops.reduction import ReduceMax, ReduceMean, ReduceSum, Reduction
 from gir.ops.shapes import Fill, Reshape, Reshaping
 from gir.passes.registry import RuleSet
-from gir.patterns import Pattern, PatternLike, const
+from gir.patterns import Pattern, PatternLike, const, wildcard
 
 rules = RuleSet("fuse_normalizations", "Turn spelled-out LayerNorm, RMSNorm, InstanceNorm and Softmax into one node.")
 
@@ -25,26 +40,30 @@ def _squared(x: PatternLike) -> Pattern:
     return Square.of(x) | Pow.of(x, 2) | Mul.of(x, x)
 
 
-def _root(squares: Pattern) -> Pattern:
-    return Add.of(ReduceMean.of(squares, keepdims=True).named("power").used_once(), const("epsilon"))
+def _mean_of(x: Pattern, name: str) -> Pattern:
+    return ReduceMean.of(x, keepdims=True).named(name)
 
 
-def _inverse_root(squares: Pattern) -> Pattern:
-    total = _root(squares)
+def _inverse_root(power: Pattern) -> Pattern:
+    total = Add.of(power.used_once(), const("epsilon"))
     return Rsqrt.of(total) | Reciprocal.of(Sqrt.of(total)) | Div.of(1, Sqrt.of(total)) | Pow.of(total, -0.5)
 
 
-def _divided_by_root(x: PatternLike, squares: Pattern) -> Pattern:
-    return Div.of(x, Sqrt.of(_root(squares)) | Pow.of(_root(squares), 0.5)) | Mul.of(x, _inverse_root(squares))
+def _divided_by_root(x: PatternLike, power: Pattern) -> Pattern:
+    total = Add.of(power.used_once(), const("epsilon"))
+    return Div.of(x, Sqrt.of(total) | Pow.of(total, 0.5)) | Mul.of(x, _inverse_root(power))
 
 
-_MEAN = ReduceMean.of("x", keepdims=True).named("mean")
+_MEAN = _mean_of(wildcard("x"), "mean")
 _CENTRED = Sub.of("x", _MEAN)
-_DEVIATIONS = _squared(_CENTRED) | SquaredDifference.of("x", _MEAN)
+_TWO_PASS = _mean_of(_squared(_CENTRED) | SquaredDifference.of("x", _MEAN), "power")
+# The mean of the deviations is only rounding error, which `tf.nn.moments` takes off again.
+_CORRECTED = Sub.of(_TWO_PASS, _squared(_mean_of(_CENTRED, "drift")))
+_VARIANCE = _TWO_PASS | Relu.of(_CORRECTED) | Maximum.of(_CORRECTED, 0)
 
 
-def _axes(x: Value, *reductions: Value) -> tuple[int, ...]:
-    found = {value.op.axes_for(x.rank) for value in reductions if isinstance(value.op, Reduction)}
+def _axes(x: Value, *reductions: Value | None) -> tuple[int, ...]:
+    found = {value.op.axes_for(x.rank) for value in reductions if value and isinstance(value.op, Reduction)}
     require(len(found) == 1, "its statistics are over different axes")
     return tuple(sorted(found.pop()))
 
@@ -74,25 +93,32 @@ def _standardized(b: Edit, x: Value, axes: tuple[int, ...], epsilon: float) -> V
     return b(LayerNorm(_trailing(x, axes), epsilon), x, _filled(b, x, axes, 1))
 
 
-@rules.rule(_divided_by_root(_CENTRED, _DEVIATIONS))
-def fuse_standardization(b: Edit, x: Value, mean: Value, power: Value, epsilon: Value) -> Value:
-    return _standardized(b, x, _axes(x, mean, power), _epsilon(x, epsilon))
+@rules.rule(_divided_by_root(_CENTRED, _VARIANCE))
+def fuse_standardization(b: Edit, x: Value, mean: Value, power: Value, drift: Value | None, epsilon: Value) -> Value:
+    return _standardized(b, x, _axes(x, mean, power, drift), _epsilon(x, epsilon))
 
 
-_INVERSE = _inverse_root(_DEVIATIONS)
-_FACTOR = (Mul.of(_INVERSE, const("scale")) | _INVERSE).named("factor")
+_INVERSE = _inverse_root(_VARIANCE)
+_FACTOR = (_divided_by_root(const("scale"), _VARIANCE) | _INVERSE).named("factor")
 
 
 @rules.rule(Add.of(Mul.of("x", _FACTOR), Sub.of(const("offset"), Mul.of("mean", "factor"))))
 def fuse_distributed_standardization(
-    b: Edit, x: Value, mean: Value, power: Value, epsilon: Value, scale: Value | None, offset: Value
+    b: Edit,
+    x: Value,
+    mean: Value,
+    power: Value,
+    drift: Value | None,
+    epsilon: Value,
+    scale: Value | None,
+    offset: Value,
 ) -> Value:
     """The form that `tf.nn.batch_normalization` gives it."""
-    y = _standardized(b, x, _axes(x, mean, power), _epsilon(x, epsilon))
+    y = _standardized(b, x, _axes(x, mean, power, drift), _epsilon(x, epsilon))
     return b(Add, y if scale is None else b(Mul, y, scale), offset)
 
 
-@rules.rule(_divided_by_root("x", _squared("x")))
+@rules.rule(_divided_by_root("x", _mean_of(_squared("x"), "power")))
 def fuse_rms_norm(b: Edit, x: Value, power: Value, epsilon: Value) -> Value:
     axes = _axes(x, power)
     return b(RMSNorm(_trailing(x, axes), _epsilon(x, epsilon)), x, _filled(b, x, axes, 1))

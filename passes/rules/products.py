@@ -63,12 +63,14 @@ def transpose_of_einsum(b: Edit, op: Transpose, summed: Value) -> Value:
 
 
 @rules.rule(Einsum.of("x", "y"))
-def einsum_to_matmul(b: Edit, op: Einsum, x: Value, y: Value) -> Value | None:
+def einsum_to_matmul(b: Edit, op: Einsum, x: Value, y: Value | None) -> Value | None:
+    if y is None:
+        return None
     (left, right), result = op.labels([x.rank, y.rank])
     summed = set(left + right) - set(result)
     if len(summed) != 1 or len(result) < 2 or len(set(result)) != len(result):
         return None
-    (depth,), batch, (rows, columns) = summed, result[:-2], result[-2:]
+    depth, batch, rows, columns = summed.pop(), result[:-2], result[-2], result[-1]
     for term, free in ((left, rows), (right, columns)):
         if not batch.endswith(term[:-2]) or set(term[-2:]) != {free, depth}:
             return None

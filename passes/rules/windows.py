@@ -53,9 +53,10 @@ def pad_into_max_pool(b: Edit, op: MaxPool, padded: Value, x: Value, pads: Value
 
 
 _ON_BLOCKS = Conv.of(SpaceToBatch.of("x", "pads").named("blocks"), "w", None).named("conv").used_once()
+ATROUS = BatchToSpace.of(_ON_BLOCKS | BiasAdd.of(_ON_BLOCKS, "bias", channels_last=True).used_once(), "crops")
 
 
-@rules.rule(BatchToSpace.of(_ON_BLOCKS | BiasAdd.of(_ON_BLOCKS, "bias", channels_last=True).used_once(), "crops"))
+@rules.rule(ATROUS)
 def blocks_into_dilation(
     b: Edit,
     op: BatchToSpace,
@@ -67,15 +68,21 @@ def blocks_into_dilation(
     bias: Value | None,
     crops: Value,
 ) -> Value:
+    dilated = dilated_form(op, conv, blocks, pads, crops)
+    runs_dilated = dilated.rank == 4 and dilated.weights is Weights.HWIO
+    require(runs_dilated or b.options.target_format == "onnx", "TensorFlow's CPU kernel for it has no dilation")
+    result = b(dilated, x, w, None)
+    return result if bias is None else dilated.add_bias(b, result, bias)
+
+
+def dilated_form(op: BatchToSpace, conv: Value, blocks: Value, pads: Value, crops: Value) -> Conv:
+    """The one convolution that does what `ATROUS` matched."""
     inner = conv.op
     assert isinstance(inner, Conv)
     require(blocks.op == SpaceToBatch(op.block), "the blocks differ")
     require(inner.channels_last and len(op.block) == inner.rank - 2, "the blocks are not the convolution's axes")
     require(not (inner.padded or inner.strided or inner.dilated), "the convolution is not a plain one")
-    runs_dilated = inner.rank == 4 and inner.weights is Weights.HWIO
-    require(runs_dilated or b.options.target_format == "onnx", "TensorFlow's CPU kernel for it has no dilation")
     net = [(p - c, q - d) for (p, q), (c, d) in zip(amounts(pads), amounts(crops), strict=True)]
     padding = known(static_pads(net), "the padding")
     require(min(map(min, padding)) >= 0, "it crops more than it pads")
-    result = b(inner.replace(dilations=op.block, padding=padding), x, w, None)
-    return result if bias is None else inner.add_bias(b, result, bias)
+    return inner.replace(dilations=op.block, padding=padding)

@@ -21,7 +21,7 @@ def read_convolution(n: Reading, w: Value) -> dict[str, Any]:
 @onnx.views("Conv")
 def _conv(n: Reading) -> View:
     op = Conv(**read_convolution(n, n[1]))
-    reliable = not isinstance(op.padding, str) or op.dilated or auto_pad_is_reliable(op, op.kernel_of(n[1]))
+    reliable = not isinstance(op.padding, str) or op.dilated or auto_pad_is_reliable(op, op.kernel_of(n[1]), 1)
     require(reliable, "the runtimes disagree on its padding")
     return op, n[0], n[1], n.get(2)
 

@@ -5,8 +5,9 @@ from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.errors import require
 from gir.node import Value
-from gir.ops.linalg import Einsum, Gemm, MatMul
+from gir.ops.linalg import Determinant, Einsum, Gemm, MatMul
 
+onnx.maps(Determinant, "Det")
 onnx.maps(Einsum, "Einsum", equation="equation")
 onnx.views("MatMul")(lambda n: (MatMul(), n[0], n[1]))
 
@@ -22,6 +23,7 @@ def _emit_matmul(b: Builder, op: MatMul, x: Value, y: Value) -> Value:
 @onnx.views("Gemm")
 def _gemm(n: Reading) -> View:
     n.ignore("broadcast")
+    require(n.opset < 29 or n[0].rank == 2, "its left operand is not a matrix")
     op = Gemm(bool(n["transA"]), bool(n["transB"]), n["alpha"], n["beta"])
     if n.get(2) is None and op.alpha == 1:
         return MatMul(op.transpose_a, op.transpose_b, n[0].shape is None or n[1].shape is None), n[0], n[1]

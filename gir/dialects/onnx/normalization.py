@@ -15,7 +15,7 @@ _SOFTMAXES = {op.__name__: op for op in (ops.Softmax, ops.LogSoftmax, ops.Hardma
 
 onnx.maps(ops.LpNormalize, "LpNormalization", axis="axis", p="p")
 onnx.views("LayerNormalization")(lambda n: (ops.LayerNorm(n["axis"], n["epsilon"]), n[0], n[1], n.get(2)))
-onnx.views("InstanceNormalization")(lambda n: (ops.InstanceNorm(False, n["epsilon"]), *n.inputs))
+onnx.views("InstanceNormalization")(lambda n: (ops.InstanceNorm(False, n["epsilon"]), n[0], n[1], n[2]))
 
 
 @onnx.views("BatchNormalization")
@@ -32,6 +32,13 @@ def _batch_norm(n: Reading) -> View:
 def _emit_batch_norm(b: Builder, op: ops.BatchNorm, *operands: Value) -> Value:
     require(len({operand.dtype for operand in operands}) == 1, "its operands have different element types")
     return b.native("BatchNormalization", *operands, epsilon=op.epsilon, is_test=1 if b.opset < 7 else None)
+
+
+@onnx.views("ImageScaler")
+def _image_scaler(n: Reading) -> View:
+    bias = n["bias"]
+    scale, mean, variance = (n.literal([value] * len(bias), n[0].dtype) for value in (n.get("scale", 1), 0, 1))
+    return ops.BatchNorm(False, 0.0), n[0], scale, n.literal(bias, n[0].dtype), mean, variance
 
 
 @emits_spatial(ops.InstanceNorm)

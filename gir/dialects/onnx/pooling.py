@@ -13,15 +13,23 @@ from gir.errors import known, require
 from gir.node import Value
 from gir.ops.pooling import AveragePool, LpPool, MaxPool, Pool
 from gir.ops.reduction import ReduceL1, ReduceL2, ReduceMax, ReduceMean, Reduction
-from gir.sizes import Size
+from gir.sizes import Size, ceil_divide
 
 
 def _view(n: Reading, kind: type[Pool], **parameters: Any) -> View:
     kernel = n["kernel_shape"]
     op = kind(**read_window(n, len(kernel)), kernel=kernel, **parameters)
     automatic = isinstance(op.padding, str)
-    require(not automatic or auto_pad_is_reliable(op, kernel), "the runtimes disagree on its padding")
-    return op.replace(ceil_mode=bool(n.get("ceil_mode")) and not automatic), n[0]
+    require(not automatic or auto_pad_is_reliable(op, kernel, 1), "the runtimes disagree on its padding")
+    if not n.get("ceil_mode") or automatic:
+        return op, n[0]
+    op, space = op.replace(ceil_mode=True), op.space_of(n[0])
+    require(not (op.dilated and parameters.get("counts_padding")), "the runtimes disagree on what it counts")
+    if n.opset < 22:
+        axes = zip(space, op.pads(space, kernel), op.extents(kernel), op.strides, strict=True)
+        counts = tuple(ceil_divide(size + sum(pads) - extent, stride) + 1 for size, pads, extent, stride in axes)
+        require(counts == op.result_space(space, kernel), "ONNX's checker and runtime disagree on its last window")
+    return op, n[0]
 
 
 @onnx.views("MaxPool")

@@ -1,4 +1,4 @@
-"""Resizing."""
+"""Resizing, and the cropping that early opsets had."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from gir.dialects.onnx.windows import emits_spatial
 from gir.errors import known, require
 from gir.node import Value
 from gir.ops import vectors
+from gir.ops.indexing import Slice
 from gir.ops.resize import CROP, Resize
 from gir.sizes import Dim
 
@@ -110,3 +111,14 @@ def _emit_resize(
         return b.native("Resize" if b.opset == 10 else "Upsample", x, scales, mode=op.mode)
     empty = b.constant([], dtypes.float32) if b.opset < 13 else None
     return b.native("Resize", x, region or empty, scales or empty, new, **attrs)
+
+
+@onnx.views("Crop")
+def _crop(n: Reading) -> View:
+    left, top, right, bottom = n["border"]
+    return (
+        Slice((2, 3), (1, 1)),
+        n[0],
+        n.literal([top, left]),
+        n.literal([-bottom or vectors.END, -right or vectors.END]),
+    )

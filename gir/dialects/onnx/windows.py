@@ -26,13 +26,13 @@ def read_window(n: Reading, axes: int) -> dict[str, Any]:
     require(min(*strides, *dilations) > 0 and min(flat) >= 0, "its window is malformed")
     require(n["auto_pad"] in ("NOTSET", "") or not any(flat), "it has both auto_pad and pads")
     padding = _PADDINGS.get(n["auto_pad"]) or tuple(zip(flat[:axes], flat[axes:], strict=True))
-    return {"strides": strides, "dilations": dilations, "padding": padding}
+    return {"channels_last": False, "strides": strides, "dilations": dilations, "padding": padding}
 
 
-def auto_pad_is_reliable(op: Windowed, kernel: Sequence[Dim]) -> bool:
-    """ONNX Runtime leaves dilation out of automatic padding, and lets it go negative."""
+def auto_pad_is_reliable(op: Windowed, kernel: Sequence[Dim], slack: int = 0) -> bool:
+    """ONNX Runtime leaves dilation out of automatic padding, and lets it go negative. At -1 nothing moves yet."""
     pairs = zip(kernel, op.strides, strict=True)
-    return not op.dilated and all(isinstance(size, int) and size >= stride - 1 for size, stride in pairs)
+    return not op.dilated and all(isinstance(size, int) and size >= stride - slack for size, stride in pairs)
 
 
 def window_attrs(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim]) -> dict[str, Any]:

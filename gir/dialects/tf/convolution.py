@@ -34,7 +34,7 @@ _OP_TYPES = {
 }
 
 
-def _parameters(n: Reading, data: Shape | None, weights: Shape | None) -> dict[str, Any]:
+def read_convolution(n: Reading, data: Shape | None, weights: Shape | None) -> dict[str, Any]:
     """The parameters of the forward convolution, given the shapes of its operands."""
     window = read_window(n)
     rank = len(window["strides"]) + 2
@@ -63,7 +63,7 @@ def _native(b: Builder, op: Convolution, data: Shape, weights: Shape, *inputs: V
 
 @tf.views(*_OP_TYPES[Conv])
 def _conv(n: Reading) -> View:
-    return Conv(**_parameters(n, n[0].shape, n[1].shape)), n[0], n[1], None
+    return Conv(**read_convolution(n, n[0].shape, n[1].shape)), n[0], n[1], None
 
 
 @emits_spatial(Conv)
@@ -93,7 +93,13 @@ def _lower_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None) ->
 @tf.views(*_OP_TYPES[ConvTranspose])
 def _conv_transpose(n: Reading) -> View:
     shape = n[0].as_shape()
-    return ConvTranspose(**_parameters(n, shape if len(shape or ()) > 2 else None, n[1].shape)), n[2], n[1], None, n[0]
+    return (
+        ConvTranspose(**read_convolution(n, shape if len(shape or ()) > 2 else None, n[1].shape)),
+        n[2],
+        n[1],
+        None,
+        n[0],
+    )
 
 
 @emits_spatial(ConvTranspose)
@@ -124,7 +130,7 @@ def _lower_conv_transpose(
 
 @tf.views(*_OP_TYPES[ConvWeightsGrad])
 def _conv_weights_grad(n: Reading) -> View:
-    return ConvWeightsGrad(**_parameters(n, n[0].shape, n[1].as_shape())), n[0], n[2], n[1]
+    return ConvWeightsGrad(**read_convolution(n, n[0].shape, n[1].as_shape())), n[0], n[2], n[1]
 
 
 @tf.emits(ConvWeightsGrad)

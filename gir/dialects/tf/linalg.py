@@ -5,7 +5,9 @@ from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.errors import require
 from gir.node import Value
-from gir.ops.linalg import Einsum, MatMul
+from gir.ops.linalg import Determinant, Einsum, MatMul
+
+tf.maps(Determinant, "MatrixDeterminant")
 
 
 @tf.views("MatMul")

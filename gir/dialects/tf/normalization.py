@@ -61,12 +61,13 @@ def _activation_grad(n: Reading) -> View:
     return ActivationGrad(n.node.op_type.removesuffix("Grad"), n.get("alpha")), n[0], n[1]
 
 
-tf.emits(ActivationGrad)(lambda b, op, *operands: b.native(f"{op.function}Grad", *operands, alpha=op.alpha))
+tf.emits(ActivationGrad)(lambda b, op, *operands: b.native(f"{op.activation}Grad", *operands, alpha=op.alpha))
 tf.views("LRN")(lambda n: (LRN(True, n["depth_radius"], n["alpha"], n["beta"], n["bias"]), n[0]))
 
 
 @emits_spatial(LRN)
 def _emit_lrn(b: Builder, op: LRN, x: Value) -> Value:
+    require(not b.lowering or x.dtype.bits >= 32, "TensorFlow would square it in half precision")
     require(op.channels_last and x.rank == 4, "TensorFlow's LRN is for NHWC")
     return b.native("LRN", x, depth_radius=op.radius, alpha=op.alpha, beta=op.beta, bias=op.bias)
 
@@ -77,6 +78,7 @@ tf.views("LogSoftmax")(lambda n: (LogSoftmax(), n[0]))
 
 @tf.emits(Softmax, LogSoftmax)
 def _emit_softmax(b: Builder, op: AxisNorm, x: Value) -> Value:
+    require(not b.lowering or x.dtype.bits >= 32, "TensorFlow would sum it in half precision")
     if op.is_last(x):
         return b.native(op.name, x)
     require(b.lowering and not op.flattens, "TensorFlow's softmax is over the last axis")
