@@ -9,7 +9,7 @@ from gir import sizes
 from gir.edit import Edit
 from gir.errors import Decline, GirError, did_you_mean
 from gir.graph import Graph
-from gir.model import Model, Signature
+from gir.model import SERVING_KEY, Model, Signature
 from gir.node import Node, Pin, Value
 from gir.ops.sources import Constant, Identity, Input
 from gir.passes.registry import Context
@@ -27,8 +27,9 @@ def settle_outputs(context: Context) -> None:
     Afterwards the options name tensors, where they may have named a signature's keys.
     """
     model, graph = context.model, context.model.graph
-    if context.options.signatures or context.options.inputs or context.options.outputs or context.options.input_shapes:
-        _choose_signatures(model, context.options.signatures)
+    asked = context.options
+    if asked.signatures or asked.inputs or asked.outputs or asked.input_shapes:
+        _choose_signatures(model, asked.signatures)
         _translate_keys(context)
         drop_object_graph(context)
     options = context.options
@@ -41,7 +42,9 @@ def settle_outputs(context: Context) -> None:
         _drop_broken_signatures(context, inputs)
         _pin_inputs(graph, inputs)
     if _signatures_give_the_names(model, options.target_format or ""):
-        for pin in (pin for signature in model.signatures.values() for pin in signature.outputs.values()):
+        keyed = [pin for signature in model.signatures.values() for pin in signature.outputs.values()]
+        by_key = any(signature.outputs.keys() == set(asked.outputs) for signature in model.signatures.values())
+        for pin in keyed + graph.outputs * by_key:
             pin.fixed = False
 
 
@@ -74,8 +77,15 @@ def _guess_outputs(context: Context) -> None:
             graph.pin(target, "collection")
             if isinstance(target, Value) and target.node.op_type == "Const":
                 _feed(graph, [target])
-    ports = (port for target in targets for port in (target.outputs if isinstance(target, Node) else ()) or [target])
-    graph.set_outputs(dict.fromkeys(ports))
+    graph.set_outputs(results_of(targets))
+
+
+def results_of(targets: Iterable[Value | Node]) -> list[Value | Node]:
+    """The targets, with each node that has results replaced by them."""
+    found: list[Value | Node] = []
+    for target in targets:
+        found += target.outputs if isinstance(target, Node) and target.outputs else [target]
+    return list(dict.fromkeys(found))
 
 
 def _feed(graph: Graph, values: Iterable[Value]) -> None:
@@ -126,7 +136,7 @@ def drop_signature(model: Model, key: str) -> None:
 def _translate_keys(context: Context) -> None:
     model, options = context.model, context.options
     # The default signature comes last, so that its keys prevail.
-    signatures = [model.signatures[key] for key in sorted(model.signatures, key="serving_default".__eq__)]
+    signatures = [model.signatures[key] for key in sorted(model.signatures, key=SERVING_KEY.__eq__)]
     inputs, outputs = (
         {key: pin.target.name for signature in signatures for key, pin in signature[side].items() if pin.target}
         for side in (0, 1)
@@ -184,10 +194,7 @@ def drop_object_graph(context: Context) -> None:
     envelope = _meta_graph(context.model)
     if envelope is None or not envelope.has_object_graph:
         return
-    envelope.shell.message.ClearField("object_graph_def")
-    if envelope.saved_model is not None:
-        envelope.saved_model.serving_only = True
-        envelope.saved_model.files.pop("keras_metadata.pb", None)
+    envelope.drop_object_graph()
     if not (context.options.target_format or "").startswith(("onnx", "graphdef")):
         context.note(
             "the object graph is gone: the result serves its signatures, but not `model(x)` or further training"
@@ -201,8 +208,12 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
     """Make real inputs of the tensors named in `inputs`, with these types or else the inferred ones."""
     graph, options = context.model.graph, context.options
     named = [graph.value(name) for name in options.inputs]
-    cuts = [value for value in named + _always_fed(context.model, named) if value.fed]
-    for node in dict.fromkeys(value.node for value in cuts if not isinstance(value.op, Input)):
+    cuts = {value: None for value in named + _always_fed(context.model, named) if value.fed and not _is_input(value)}
+    needed = _reach((pin for node in graph.nodes for pin in node.pins if pin.keeps), cuts) if cuts else set()
+    for node in dict.fromkeys(value.node for value in cuts):
+        others = (value for value in node.outputs if value not in cuts)
+        if not graph.dialect.names_values and any(_is_read(value, needed) for value in others):
+            continue  # The node must stay for its other results; the runtime accepts a feed for these all the same.
         try:
             _cut(node, [value for value in node.outputs if value in cuts], declared or {})
         except Decline as reason:
@@ -212,6 +223,19 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
         graph.inputs = first + [value for value in graph.inputs if value not in first]
     for name, shape in options.input_shapes.items():
         _set_shape(graph, graph.value(name), shape)
+
+
+def _is_read(value: Value, needed: Collection[Node]) -> bool:
+    return any(pin.keeps for pin in value.pins) or any(reader in needed for reader, _ in value.uses)
+
+
+def _is_input(value: Value) -> bool:
+    return isinstance(_behind_port(value).op, Input)
+
+
+def _behind_port(value: Value) -> Value:
+    """The input itself, where a cut has put an IdentityN in front of it."""
+    return (value.node.inputs[value.index] if value.fed and value.node.op_type == "IdentityN" else None) or value
 
 
 def _always_fed(model: Model, named: Collection[Value]) -> list[Value]:
@@ -228,9 +252,8 @@ def _always_fed(model: Model, named: Collection[Value]) -> list[Value]:
 def _cut(node: Node, fed: list[Value], declared: Mapping[Value, Type]) -> None:
     graph = node.graph
     by_port = not graph.dialect.names_values and len(node.outputs) > 1 and fed != [node.output]
-    others_needed = any(value.used and value not in fed for value in node.outputs)
-    if (others_needed and not graph.dialect.names_values) or (by_port and node.op.branches):
-        return  # The node must stay for its other results; the runtime accepts a feed for these all the same.
+    if by_port and node.op.branches:
+        return
     with Edit(graph, node, "cut") as edit:
         edit.changes_types = edit.drops_order = True
         types = [declared.get(value) or Type(value.dtype, value.shape) for value in node.outputs]
@@ -246,8 +269,7 @@ def _cut(node: Node, fed: list[Value], declared: Mapping[Value, Type]) -> None:
 
 
 def _set_shape(graph: Graph, value: Value, shape: Sequence[int | str]) -> None:
-    if value.fed and value.node.op_type == "IdentityN":
-        value = value.node.inputs[value.index] or value
+    value = _behind_port(value)
     if not isinstance(value.op, Input):
         raise GirError(f"{value.name!r} is not an input; name it in --inputs to cut the graph there")
     if value.shape is not None and len(value.shape) != len(shape):

@@ -12,7 +12,7 @@ from gir.passes import registry
 from gir.passes.inline import drop_unused_functions
 from gir.passes.interface import settle_outputs
 from gir.passes.prune import remove_unneeded
-from gir.passes.registry import Context, graph_pass
+from gir.passes.registry import Context, RuleSet, graph_pass
 
 
 class Step(NamedTuple):
@@ -49,8 +49,8 @@ def _has_frozen(context: Context) -> bool:
 
 
 OPTIMIZE = (
-    Step("extract"),
     Step("remove_saver", when=_may_freeze),
+    Step("extract"),
     Step("inline", when=lambda context: context.model.functions),
     Step("freeze", when=_may_freeze),
     Step("simplify"),
@@ -59,7 +59,7 @@ OPTIMIZE = (
     Step("simplify", when=lambda context: context.trace.fired["layout"]),
     Step("lower_precision", when=lambda context: context.options.dtype),
 )
-FREEZE = (Step("extract"), Step("freeze"))
+FREEZE = (Step("remove_saver"), Step("extract", {"keep_defaults": True}), Step("freeze"))
 
 
 @graph_pass()
@@ -68,6 +68,18 @@ def simplify(context: Context) -> None:
     context.rewrite(*(rules for rules in registry.default_rule_sets() if rules.name not in context.skipped))
     remove_unneeded(context.model)
     drop_unused_functions(context.model)
+
+
+@graph_pass()
+def run_rules(context: Context, *, sets: Sequence[str]) -> None:
+    """Run just these rule sets, to their common fixed point."""
+    defaults = [rules for rules in registry.default_rule_sets() if rules.name in sets]
+    named = {rules.name: rules for rules in defaults} | {name: registry.find(name) for name in sets}
+    if others := [name for name, entry in named.items() if not isinstance(entry, RuleSet)]:
+        raise GirError(f"{others[0]} is not a rule set; run it as a pass")
+    context.rewrite(
+        *(rules for name, rules in named.items() if isinstance(rules, RuleSet) and name not in context.skipped)
+    )
 
 
 @graph_pass()

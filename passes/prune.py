@@ -17,10 +17,14 @@ from gir.passes.rules.passthrough import require_removable
 
 
 @graph_pass()
-def extract(context: Context) -> None:
-    """Cut the graph at the named inputs, and drop whatever the outputs do not need."""
+def extract(context: Context, *, keep_defaults: bool = False) -> None:
+    """Cut the graph at the named inputs, and drop whatever the outputs do not need.
+
+    Without `keep_defaults`, an input that the named inputs or the signatures omit becomes its default.
+    """
     cut_at_inputs(context)
-    freeze_defaults(context)
+    if not keep_defaults:
+        freeze_defaults(context)
     graph, options = context.model.graph, context.options
     narrowed = bool(options.inputs or options.outputs or context.model.signatures)
     remove_unneeded(context.model, drop_effects=bool(options.outputs))

@@ -14,7 +14,7 @@ from gir.errors import GirError
 from gir.model import Model
 from gir.node import Node
 from gir.passes.inline import drop_unused_functions
-from gir.passes.interface import drop_object_graph
+from gir.passes.interface import cut_at_inputs, drop_object_graph
 from gir.passes.prune import remove_unneeded_nodes, remove_unused_inputs
 from gir.passes.registry import Context, graph_pass
 from gir.passes.tf import saver
@@ -46,6 +46,7 @@ def remove_saver(context: Context) -> None:
         pin.keeps = pin.fixed = False
     if not context.outputs_named:
         _unpin_machinery(model)
+    cut_at_inputs(context)
     initializers = Initializers(model)
     initializers.keep()
     if any(map(initializers.uses, [*restoration.others, *restoration.assignments])) and envelope.pins(SAVER):

@@ -125,8 +125,8 @@ class Handles:
             return [callee.body] if callee else []
         attrs = (node.attrs.get(name) for name in _CALLS[node.op_type].functions)
         named = [item for attr in attrs for item in (attr if type(attr) is tuple else [attr])]
-        found = all(isinstance(item, FunctionRef) and item.name in functions for item in named)
-        return [functions[item.name] for item in named] if found else []
+        bodies = [functions[item.name] for item in named if isinstance(item, FunctionRef) and item.name in functions]
+        return bodies if len(bodies) == len(named) else []
 
     def webs(self, variables: Iterable[Node]) -> list[Web]:
         sources = dict.fromkeys(variables)
@@ -263,6 +263,8 @@ def _become(node: Node, op_type: str, **attrs: Any) -> None:
     """Change the operator in place, so that the node keeps its name, its readers and its place in the order."""
     dropped = dict.fromkeys(name for name in node.attrs if not name.startswith("_"))
     node.graph.set_op_type(node, op_type)
+    for reader in node.output.consumers:
+        reader.graph.touch(reader)  # In a function, its name for the result depends on the operator.
     node.graph.set_attrs(node, dropped | _HANDLE_NOTES | attrs)
     node.origin = Origin("freeze", (node.name,))
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
 
+from gir.dialects.nesting import nesting_of
 from gir.dialects.tf import state
-from gir.dialects.tf.dialect import function_refs, tf
+from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.envelope import meta_graph_of
 from gir.dialects.tf.references import FILENAME, INITIALIZER, MACHINERY, ON_LOAD, SAVER
 from gir.model import Model
-from gir.node import Node, Value
+from gir.node import INPUT, Node, Value
 from gir.passes.tf.saver import variable_defs
 
 SET_UP = "set_up"  # The role of the pins that hold what this module keeps.
@@ -22,19 +23,15 @@ class Initializers:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._envelope = envelope = meta_graph_of(model)
-        self._nested_state = {
-            state.state_key(node)
-            for body in model.functions.values()
-            for node in body.nodes
-            if node.op_type in state.STATE
-        }
+        self._nesting = nesting_of(model)
+        self._called: set[str] = set()
         self.groups: dict[Node, None] = {}
         self.on_load = self._members(pin.node for pin in envelope.pins(ON_LOAD))
         listed = self._members(pin.node for pin in envelope.pins(INITIALIZER))
         self.on_request = listed | dict.fromkeys(node for node in model.graph.nodes if _looks_like_initializer(node))
         self._find_groups()
         self._running: set[Node] = set()
-        self._state: set[Hashable] = set(self._nested_state)
+        self._state: set[Hashable] = set()
         self._needed: dict[Node, None] = {}
         self._extend(node for node in model.graph.nodes if node.pins and _serves_a_caller(node))
         self._add_needed(self.on_load)
@@ -70,8 +67,19 @@ class Initializers:
             if (node := pending.pop()) not in self._running:
                 self._running.add(node)
                 pending += node.predecessors()
-                if not node.inputs and node.op_type != "Const":
-                    self._state.add(state.state_key(node))
+                for inner in self._with_functions(node, self._called):
+                    if not inner.inputs and inner.op_type != "Const":
+                        self._state.add(state.state_key(inner))
+
+    def _with_functions(self, node: Node, seen: set[str]) -> list[Node]:
+        """The node, and all in the functions that it may call, except those `seen` before."""
+        found, functions = [node], self._model.functions
+        for caller in found if functions else ():
+            for name in self._nesting.functions_named_by(caller):
+                if name in functions and name not in seen:
+                    seen.add(name)
+                    found += functions[name].nodes
+        return found
 
     def uses(self, key: Hashable) -> bool:
         return key in self._state or key in self._running
@@ -87,9 +95,11 @@ class Initializers:
 
     def _targets(self, node: Node) -> list[Hashable]:
         """The variables and tables that a node may set up; none if it may do anything else."""
-        if tf.signature(node.op_type) is None or (self._nested_state and any(function_refs(node))):
+        nodes = self._with_functions(node, set())
+        if any(inner.op_type != INPUT and tf.signature_in(inner.graph, inner.op_type) is None for inner in nodes):
             return []
         sources = [state.before_identities(value).node for value in state.handle_inputs(node)]
+        sources += [inner for inner in nodes[1:] if inner.op_type in state.STATE]
         return [*map(state.state_key, sources)] if all(source.op_type in state.STATE for source in sources) else []
 
     def needed(self, unwanted: Collection[Hashable] = ()) -> list[Node]:

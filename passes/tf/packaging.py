@@ -10,13 +10,13 @@ from gir import dtypes
 from gir.attributes import ShapeAttr
 from gir.dialects.tf import references, state
 from gir.dialects.tf.checkpoint import Checkpoint, Entry
-from gir.dialects.tf.envelope import meta_graph_of, saved_model_of
-from gir.dialects.tf.references import ASSET, MAIN_OP, ON_LOAD, SERVING_KEY, SIGNATURE
+from gir.dialects.tf.envelope import MAIN_OP, meta_graph_of, saved_model_of
+from gir.dialects.tf.references import ASSET, ON_LOAD, SIGNATURE
 from gir.edit import Edit
 from gir.errors import GirError
 from gir.formats import Format
 from gir.graph import Graph
-from gir.model import Model, Signature
+from gir.model import SERVING_KEY, Model, Signature
 from gir.node import Node, Value
 from gir.options import Options
 from gir.passes import pipeline
@@ -99,7 +99,8 @@ def _for_graph_def(context: Context) -> None:
             _initialize_from_constants(context)
     if saved_model_of(model):
         _locate_assets(context)
-        _name_by_keys(context)
+        if not any(pin.fixed for pin in model.graph.outputs):  # Otherwise the user has said what to call things.
+            _name_by_keys(context)
         for pin in model.envelope.pins(ON_LOAD):
             assert pin.node is not None
             _claim(model.graph, pin.node, "init_all_tables")
@@ -208,6 +209,10 @@ def _make_servable(context: Context) -> None:
         collected = saver.variable_defs(model, ["variables"])
         if lacking := [node for node in variables if state.state_key(node) in entries or node in collected]:
             raise GirError(f"{freeze.listing(lacking)} without a value; give a checkpoint with --checkpoint")
+    if not saved_model_of(model) and (assets := sorted(set(references.assets(model).values()))):
+        context.note(
+            f"a metagraph comes without its assets; copy {', '.join(map(repr, assets))} to the folder `assets`"
+        )
     if not model.signatures:
         outputs = [pin.value for pin in graph.outputs] or _likely_outputs(model)
         needed = graph.ancestors(value.node for value in outputs)

@@ -8,7 +8,7 @@ from typing import Any
 from gir import dtypes
 from gir.dialects.nesting import nesting_of
 from gir.dialects.tf import codec, references, state
-from gir.dialects.tf.checkpoint import Checkpoint, Entry, read_part
+from gir.dialects.tf.checkpoint import Checkpoint, Entry, ValuesByName, read_part
 from gir.dialects.tf.envelope import meta_graph_of
 from gir.dialects.tf.references import FILENAME, SAVER, VARIABLE
 from gir.edit import Edit
@@ -96,7 +96,11 @@ def variable_defs(model: Model, keys: Iterable[str] = references.VARIABLE_COLLEC
 def match_by_name(model: Model, variables: Iterable[Node]) -> None:
     """Match variables as TensorFlow's default saver would, if the model has none, or if values were given by name."""
     envelope, checkpoint = meta_graph_of(model), model.checkpoint
-    if checkpoint is None or envelope.restored is None or (envelope.restored and isinstance(checkpoint, Checkpoint)):
+    if (
+        checkpoint is None
+        or envelope.restored is None
+        or (envelope.restored and not isinstance(checkpoint, ValuesByName))
+    ):
         return
     described = variable_defs(model)
     for variable in variables:
@@ -112,6 +116,8 @@ def match_by_name(model: Model, variables: Iterable[Node]) -> None:
 def stored_value(model: Model, variable: Node) -> Tensor | None:
     """The variable's value, if the model has a checkpoint that should hold it."""
     entry, checkpoint = state.entry_of(model, variable), model.checkpoint
+    if (assigned := model.envelope.assigned.get(state.state_key(variable))) is not None:
+        return checked(variable, assigned)
     if entry is None or checkpoint is None:
         return None
     if entry.key not in checkpoint:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import struct
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -92,6 +93,27 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._keys())
+
+
+class ValuesByName(Mapping[str, Tensor]):
+    """Values that a caller gives by the names of their variables. Each is fetched when it is first needed."""
+
+    def __init__(self, names: Collection[str], fetch: Callable[[str], Tensor]) -> None:
+        self._names, self._fetch = names, cache(fetch)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._fetch(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def read_part(tensors: Mapping[str, Tensor], key: str, box: Box | None) -> Tensor:

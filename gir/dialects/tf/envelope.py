@@ -9,6 +9,7 @@ from gir.dialects.tf.codec import PRODUCER, messages
 from gir.model import Envelope, Model
 from gir.node import Node, Pin
 from gir.storage import Piece, Stored
+from gir.tensor import Tensor
 from gir.wire import Shell
 
 # Field numbers of what the IR holds.
@@ -18,6 +19,9 @@ FUNCTION_NODE = 3
 NODE_ATTR = 5
 META_GRAPH_GRAPH = 2
 SAVED_MODEL_META_GRAPH = 2
+
+INIT_KEY, TRAIN_KEY = "__saved_model_init_op", "__saved_model_train_op"  # Signatures that only name a node.
+MAIN_OP = "saved_model_main_op"  # The collection that names what a loader runs.
 
 
 class GraphDefEnvelope(Envelope):
@@ -39,6 +43,7 @@ class MetaGraphEnvelope(Envelope):
         self.references: dict[tuple[str, str], Pin] = {}
         self.signature_keys: set[str] = set()  # Those of the message's signatures that `Model.signatures` stands for.
         self.restored: dict[Hashable, Entry] | None = None  # By variable, once the saver has been read.
+        self.assigned: dict[Hashable, Tensor] = {}  # By variable: values that override the checkpoint in freezing.
         self.saver_removed = False
         self.saved_model: SavedModelEnvelope | None = None
 
@@ -48,6 +53,18 @@ class MetaGraphEnvelope(Envelope):
     @property
     def has_object_graph(self) -> bool:
         return bool(self.shell.message.HasField("object_graph_def"))
+
+    def drop_object_graph(self) -> None:
+        message = self.shell.message
+        message.ClearField("object_graph_def")
+        if INIT_KEY in message.signature_def:
+            # With no object graph, TensorFlow 2 would take it for a signature to call, and miss the assets it needs.
+            names = [info.name for info in message.signature_def[INIT_KEY].outputs.values()]
+            message.collection_def[MAIN_OP].node_list.value[:] = names
+            del message.signature_def[INIT_KEY]
+        if self.saved_model is not None:
+            self.saved_model.serving_only = True
+            self.saved_model.files.pop("keras_metadata.pb", None)
 
 
 class SavedModelEnvelope(Envelope):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gir import wire
 from gir.dialects.tf.codec import messages
-from gir.dialects.tf.envelope import MetaGraphEnvelope, meta_graph_of
+from gir.dialects.tf.envelope import INIT_KEY, MAIN_OP, TRAIN_KEY, MetaGraphEnvelope, meta_graph_of
 from gir.dialects.tf.names import TensorName
 from gir.dialects.tf.state import VARIABLES
 from gir.graph import Graph
@@ -26,9 +26,6 @@ COLLECTION = "collection"
 CONTEXT = "context"  # A node of a TF1 branch or loop. It follows that node, not its value.
 
 KEEPING_ROLES = (SAVER, FILENAME, ON_LOAD, INITIALIZER, VARIABLE, MACHINERY)
-SERVING_KEY = "serving_default"
-INIT_KEY, TRAIN_KEY = "__saved_model_init_op", "__saved_model_train_op"
-MAIN_OP = "saved_model_main_op"
 VARIABLE_COLLECTIONS = (
     *("variables", "trainable_variables", "local_variables", "model_variables", "moving_average_variables"),
     *("metric_variables", "global_step"),
@@ -139,6 +136,20 @@ def refer(model: Model, role: str, target: Value | Node) -> str:
     if (role, name) not in references:
         references[role, name] = _pin(model.graph, target, role)
     return name
+
+
+def release_unnamed(model: Model) -> None:
+    """Let go of whatever the metagraph's message no longer names."""
+    envelope = meta_graph_of(model)
+    unnamed = set(envelope.references)
+
+    def note(role: str, name: str) -> str:
+        unnamed.discard((role, name))
+        return name
+
+    respell_all(envelope.shell.message, note)
+    for key in unnamed:
+        model.graph.unpin(envelope.references.pop(key))
 
 
 def spell(target: Value | Node) -> str:

@@ -1,0 +1,92 @@
+"""Turn variables into constants, and drop what the outputs do not need. Also takes the flags of `freeze_graph`.
+
+example:
+  gir freeze model.ckpt.meta --checkpoint model.ckpt --outputs logits -o frozen.pb
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from gir.cli import arguments, legacy, terminal, verify
+
+if TYPE_CHECKING:
+    from gir.api.optimize import Report
+    from gir.model import Model
+    from gir.trace import Trace
+
+_UNUSED = ("input_binary", "checkpoint_version", "restore_op_name", "filename_tensor_name")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser, optional=True)
+    arguments.add_output(parser, required=False)
+    arguments.add_interface(parser)
+    parser.add_argument("-q", "--quiet", action="store_true", help="print nothing but notes and errors")
+    arguments.add_json(parser)
+    verify.add_verify(parser)
+    parser.set_defaults(verbose=False, fail=parser.error)
+    group = parser.add_argument_group("freeze_graph's flags, with - or _")
+
+    def add(*names: str, **keywords: Any) -> None:
+        spellings = (f"--{spelling}" for name in names for spelling in (name.replace("_", "-"), name))
+        group.add_argument(*dict.fromkeys(spellings), **keywords)
+
+    listed: dict[str, Any] = {"type": arguments.names, "default": [], "metavar": "A,B"}
+    add("checkpoint", "input_checkpoint", help="the variables' values: a prefix, one of its files, or its folder")
+    for source, what in (("graph", "a GraphDef"), ("meta_graph", "a metagraph"), ("saved_model_dir", "a SavedModel")):
+        add(f"input_{source}", metavar="PATH", help=f"the model, as {what}")
+    add("saved_model_tags", **listed, help="the same as --tags")
+    add("input_saver", metavar="PATH", help="a SaverDef that matches variables to the checkpoint")
+    add("output_graph", metavar="PATH", help="write a binary GraphDef here, whatever the name")
+    add("output_node_names", **listed, help="the nodes to keep; signatures are then ignored")
+    add("clear_devices", nargs="?", const=True, type=legacy.boolean, help="default: true with --output_graph")
+    add("initializer_nodes", **listed, help="nodes that set variables after the checkpoint is read")
+    add("variable_names_whitelist", "variable_names_allowlist", **listed, help="freeze only these")
+    add("variable_names_denylist", "variable_names_blacklist", **listed, help="do not freeze these")
+    for name in _UNUSED:
+        add(name, nargs="?", metavar="X", help="accepted, and not needed")
+    add("noclear_devices", dest="clear_devices", action="store_false", default=None, help=argparse.SUPPRESS)
+    add("noinput_binary", action="store_true", help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> None:
+    # Given several, freeze_graph takes them in this order.
+    source = args.model or args.input_saved_model_dir or args.input_meta_graph or args.input_graph
+    if not source:
+        args.fail("name the model to read")
+    if not (args.output or args.output_graph):
+        args.fail("name the file to write, with -o or --output_graph")
+
+    from gir import formats
+    from gir.api.freeze import freeze, use_saver
+    from gir.api.io import as_path, collector_paused, load, save, use_checkpoint
+    from gir.passes.interface import drop_signature
+
+    output = as_path(args.output or args.output_graph)
+    target = formats.for_output(output, args.format or (None if args.output else "graphdef"))
+    args.outputs = args.outputs + args.output_node_names
+
+    def job(model: Model, trace: Trace) -> Report:
+        return freeze(
+            model,
+            only=args.variable_names_whitelist,
+            exclude=args.variable_names_denylist,
+            initializers=args.initializer_nodes,
+            clear_devices=not args.output if args.clear_devices is None else args.clear_devices,
+            trace=trace,
+            target_format=target.name,
+            **arguments.interface_options(args),
+        )
+
+    with collector_paused():
+        model, size = load(source, args.tags or args.saved_model_tags or None), terminal.size_on_disk(as_path(source))
+        use_checkpoint(model, args.checkpoint)
+        if args.input_saver:
+            use_saver(model, args.input_saver)
+        for key in list(model.signatures) if args.output_node_names else ():
+            drop_signature(model, key)
+        report = verify.run_job(args, model, job)
+        report.notes.extend(save(model, output, target.name, args.add_shapes, args.force))
+    terminal.show_report(args, report, size, terminal.size_on_disk(output))
