@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from typing import Any, NamedTuple
 
+from gir.analysis.outputs import VARIABLES, is_chore, likely_outputs
 from gir.api.io import as_model, collector_paused
 from gir.dialects.tf import codec
-from gir.errors import GirError
-from gir.graph import Graph
 from gir.model import Model
 from gir.node import INPUT, Node, Value
 from gir.ops.sources import Constant
 from gir.types import Type
-
-_VARIABLES = {"Variable", "VariableV2", "AutoReloadVariable", "VarHandleOp"}
-_NEVER_OUTPUTS = {"Const", "Assign", "NoOp", "Placeholder"}
-# What training, logging and saving add to a graph, by scope and by operator.
-_CHORE_SCOPE = r"(^|/)(gradients|gradient_tape|save|report_uninitialized_\w+)(_\d+)?/|^saver_filename$"
-_CHORE_OP_TYPE = r"Assign|(Resource)?(Sparse)?Apply|Assert$|.*IsInitializedOp$|IsVariableInitialized$|.*Summary(V2)?$"
 
 
 class Port(NamedTuple):
@@ -71,13 +63,13 @@ def summarize(source: Any) -> Summary:
     model = as_model(source)
     graph, nodes = model.graph, list(model.nodes())
     declared = [pin.value for pin in graph.outputs] or _signature_outputs(model)
-    variables = [_variable(node) for node in graph.nodes if node.op_type in _VARIABLES]
+    variables = [_variable(node) for node in graph.nodes if node.op_type in VARIABLES]
     idle = (node.op for node in nodes if node.op_type in model.dialect.idle_op_types)
     constants = [op.tensor for op in idle if isinstance(op, Constant)]
     return Summary(
         format=model.format,
         opsets={domain or "ai.onnx": version for domain, version in model.opsets.items()},
-        inputs=[port_of(value) for value in graph.inputs if not _is_chore(value.node) or graph.outputs],
+        inputs=[port_of(value) for value in graph.inputs if not is_chore(value.node) or graph.outputs],
         outputs=list(map(port_of, declared or likely_outputs(graph))),
         outputs_declared=bool(declared),
         signatures={
@@ -118,43 +110,3 @@ def _variable(node: Node) -> Port:
     return Port(
         node.name, node.op_type, codec.port_type(node.attrs.get("dtype"), shape and codec.symbolic_shape(shape))
     )
-
-
-def _is_chore(node: Node) -> bool:
-    return bool(re.search(_CHORE_SCOPE, node.name) or re.match(_CHORE_OP_TYPE, node.op_type))
-
-
-def unconsumed_nodes(graph: Graph) -> list[Node]:
-    """What the original `summarize_graph` calls possible outputs."""
-    return [node for node in graph.sinks() if node.op_type not in _NEVER_OUTPUTS]
-
-
-def likely_outputs(graph: Graph) -> list[Value]:
-    """The last values computed from the inputs, once training, logging and saving are set aside."""
-    try:
-        order = graph.sorted()
-    except GirError:
-        order = list(graph.nodes)
-    chores: set[Node] = set()
-    from_inputs = {value.node for value in graph.inputs}
-    for node in order:
-        sources = [value.node for value in node.inputs if value]
-        if not node.outputs or _is_chore(node) or not chores.isdisjoint(sources):
-            chores.add(node)
-        elif not from_inputs.isdisjoint(sources):
-            from_inputs.add(node)
-    ends = [
-        node
-        for node in graph.nodes
-        if node not in chores
-        and node.op_type not in _NEVER_OUTPUTS | _VARIABLES
-        and all(reader in chores for reader in node.successors())
-        and not _is_control_flow_leftover(node)
-    ]
-    return [node.output for node in [node for node in ends if node in from_inputs] or ends]
-
-
-def _is_control_flow_leftover(node: Node) -> bool:
-    """TF1 control flow leaves pivots that nothing reads, and nothing inside a loop can be fetched."""
-    is_pivot = node.op_type == "Identity" and any(value and value.op.branches for value in node.inputs)
-    return node.op.branches or is_pivot or node.frame_depth > 0

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gir import formats
-from gir.api.io import PathLike, as_path, collector_paused, load, save, to_bytes
+from gir.api.io import PathLike, as_path, collector_paused, load, save, to_bytes, use_checkpoint
 from gir.api.optimize import Report
 from gir.api.plugins import load_plugins
 from gir.errors import GirError
@@ -16,6 +17,7 @@ from gir.passes import pipeline, registry, script
 from gir.passes.parameters import Parameter, parameters_of
 from gir.passes.pipeline import Step
 from gir.passes.registry import Context, RuleSet
+from gir.passes.tf.sparse_tables import GROUP_INIT_NODE
 
 
 @collector_paused()
@@ -27,9 +29,25 @@ def transform(
     steps = script.steps_of(transforms)
     options = Options(_as_named_now(inputs, model, steps), _as_named_now(outputs, model, steps))
     context, before = Context(model, options), model.operator_counts()
-    reports = pipeline.run(context, steps)
+    with _checkpoint_lent(model, steps):
+        reports = pipeline.run(context, steps)
     model.check()
     return Report(before, model.operator_counts(), reports, context.trace, context.notes)
+
+
+@contextlib.contextmanager
+def _checkpoint_lent(model: Model, steps: Sequence[Step]) -> Iterator[None]:
+    """Passes open no files of weights. This one is only lent, or saving would freeze the other variables with it."""
+    own = model.checkpoint
+    for step in steps:
+        if step.name == "sparsify_gather":
+            use_checkpoint(model, step.parameters.get("input_checkpoint"))
+    lent = model.checkpoint
+    try:
+        yield
+    finally:
+        if model.checkpoint is lent:
+            model.checkpoint = own
 
 
 def _as_named_now(names: Sequence[str], model: Model, steps: Sequence[Step]) -> list[str]:
@@ -41,7 +59,7 @@ def _as_named_now(names: Sequence[str], model: Model, steps: Sequence[Step]) -> 
             old, new = step.parameters["old_node_name"], step.parameters["new_node_name"]
             found = [old if name in absent and name.removesuffix(":0") == new else name for name in found]
         elif step.name == "sparsify_gather":
-            made = step.parameters.get("group_init_node", "group_deps")
+            made = step.parameters.get("group_init_node", GROUP_INIT_NODE)
             found = [name for name in found if name not in absent or name != made]
     return found
 
@@ -54,13 +72,14 @@ def transform_file(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     as_text: bool = False,
+    tags: Sequence[str] | None = None,
 ) -> Report:
     """Read, transform and write."""
     load_plugins()
     steps = script.parse(transforms)
     if not steps:
         raise GirError("--transforms names no transform; `gir passes` lists them")
-    model = load(source)
+    model = load(source, tags)
     report = transform(model, steps, inputs, outputs)
     save(model, target, _output_format(model, as_path(target).name) + "_text" * as_text)
     return report

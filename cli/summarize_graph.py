@@ -28,8 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from gir.analysis.outputs import unconsumed_nodes
     from gir.api.io import load
-    from gir.api.summarize import port_of, summarize, unconsumed_nodes
+    from gir.api.summarize import port_of, summarize
     from gir.text import printable
 
     model = load(args.in_graph)

@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--transforms", required=True, help="what to run, in order; `gir passes` lists the names")
     add("--inputs", type=arguments.names, default=[], metavar="A,B", help="the tensors that will be fed")
     add("--outputs", type=arguments.names, default=[], metavar="C,D", help="the tensors that will be fetched")
+    add("--tags", type=arguments.names, help="which of a SavedModel's metagraphs (default: serve)")
     legacy.add_switch(parser, "--output_as_text", "write a text file")
 
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from gir.text import printable
 
     report = transform_file(
-        args.in_graph, args.out_graph, args.transforms, args.inputs, args.outputs, args.output_as_text
+        args.in_graph, args.out_graph, args.transforms, args.inputs, args.outputs, args.output_as_text, args.tags
     )
     for note in report.notes:
         print(f"note: {printable(note)}", file=sys.stderr)

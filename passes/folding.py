@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 from gir.edit import Edit
 from gir.errors import require
 from gir.node import Node, Value
+from gir.ops.elementwise import Mul
+from gir.ops.normalization import BatchNorm
 from gir.passes.attributes import type_names
 from gir.passes.inline import inline
 from gir.passes.interface import cut_at_inputs, freeze_defaults
 from gir.passes.registry import Context, RuleSet, graph_pass
 from gir.passes.removal import drop_defaults, keep_needed
+from gir.passes.rules.affine import fold_into_producer
 from gir.passes.rules.constants import fold_within, might_fold
 from gir.passes.rules.duplicates import merge_duplicates
-from gir.patterns import Search
+from gir.patterns import Search, const
 from gir.rewriting import Rule
 
 
@@ -31,6 +34,20 @@ def only_where(rules: RuleSet, admits: Callable[[Node], object]) -> list[Rule]:
         return twin
 
     return list(map(guarded, rules.rules))
+
+
+def _fold(context: Context, rule: Rule) -> None:
+    """Run a rule, then drop the constants that it left with only a control edge, as a frozen Keras model has them."""
+    context.rewrite(rule)
+    for graph in context.model.graphs():
+        for node in [node for node in graph.nodes if node.controls]:
+            if spent := set(filter(_is_spent, node.controls)):
+                graph.set_controls(node, (control for control in node.controls if control not in spent))
+                graph.remove_unused(spent)
+
+
+def _is_spent(node: Node) -> bool:
+    return len(node.outputs) == 1 and node.output.tensor is not None and not node.gated and not node.output.used
 
 
 @graph_pass()
@@ -57,7 +74,7 @@ def fold_constants(
         require(node not in held, "it is excluded, or reads a node that is")
         return fold_within(b, node, max_constant_size_in_bytes)
 
-    context.rewrite(Rule(Search(might_fold), fold_constant))
+    _fold(context, Rule(Search(might_fold), fold_constant))
     keep_needed(context)
     for node in context.model.nodes() if clear_output_shapes else ():
         if "_output_shapes" in node.attrs:
@@ -72,6 +89,18 @@ def _hold_back(context: Context, excluded: Callable[[Node], object]) -> set[Node
             if excluded(node) or (held and any(value.node in held for value in node.inputs if value)):
                 held.add(node)
     return held
+
+
+@graph_pass()
+def fold_batch_norms(context: Context) -> None:
+    """Fold each Mul by a constant into the weights of the convolution or matrix product before it."""
+    _fold(context, Rule(Mul.of("_", const()), fold_into_producer))
+
+
+@graph_pass()
+def fold_old_batch_norms(context: Context) -> None:
+    """Fold each batch norm into the weights of the convolution before it, and a bias."""
+    _fold(context, Rule(BatchNorm.of(...), fold_into_producer))
 
 
 @graph_pass()

@@ -47,9 +47,6 @@ def _require_simple_broadcast(node: Node) -> None:
 def _require_plain_convolution(node: Node) -> None:
     require_plain_window(node)
     require(len(set(node.attrs["strides"][1:3])) == 1, "its strides differ")
-    x, weights = (value.shape for value in node.inputs if value)
-    grouped = x and weights and isinstance(x[-1], int) and isinstance(weights[2], int) and x[-1] != weights[2]
-    require(not grouped, "it has groups")
 
 
 def _require_spatial_pool(node: Node) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gir import dtypes
 from gir.edit import Edit
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.matching import Match, replace_matches
 from gir.node import Node, Value
 from gir.passes.registry import Context, graph_pass
@@ -40,8 +40,15 @@ def fuse_convolutions(context: Context) -> None:
 
 
 def _fuse_all(context: Context, pattern: str) -> None:
+    def fuse_convolution(b: Edit, match: Match) -> Value:
+        try:
+            return _fused(b, match)
+        except Decline as reason:
+            context.note(f"a convolution was left unfused: {reason}")
+            raise
+
     for graph in context.model.graphs():
-        replace_matches(graph, pattern, _fuse_convolution, context.trace)
+        replace_matches(graph, pattern, fuse_convolution, context.trace)
 
 
 def attribute(node: Node, name: str) -> Any:
@@ -54,15 +61,18 @@ def require_plain_window(node: Node) -> None:
     require(attribute(node, "data_format") == "NHWC", "its layout is not NHWC")
     require(attribute(node, "padding") in ("SAME", "VALID"), "its padding is explicit")
     require(set(attribute(node, "dilations") or ()) <= {1}, "it is dilated")
+    require(getattr(node.op, "groups", 1) == 1, "it has groups")
 
 
-def _fuse_convolution(b: Edit, match: Match) -> Value:
+def _fused(b: Edit, match: Match) -> Value:
     conv, inner = match.node, match.inputs[0]
     require_plain_window(conv)
+    batch = (inner.node.output.shape or [None])[0]
+    require(batch == 1, "TensorFlow's fused kernel is right only for a batch of 1; fix the input's shape to that")
     pad = inner.node if inner.node.op_type == "MirrorPad" else None
     resize = inner.node if pad is None else inner.inputs[0].node if inner.inputs else None
     for node in filter(None, (pad, resize)):
-        require(node.output.used_once, f"something else reads {node.name!r}")
+        require(node.output.used_once, f"something else reads its {node.op_type}")
     if pad is None:
         paddings = b.adopt(b.constant(np.zeros((4, 2), np.int32)))
         b.keep(paddings, f"{conv.name}_dummy_paddings")

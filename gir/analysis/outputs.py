@@ -1,0 +1,69 @@
+"""Guessing the outputs of a TensorFlow graph that declares none. Only reports use this; no rewrite relies on it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from gir.graph import Graph
+from gir.node import Node, Value
+
+VARIABLES = {"Variable", "VariableV2", "AutoReloadVariable", "VarHandleOp"}
+
+_NEVER_OUTPUTS = {"Const", "Assign", "NoOp", "Placeholder"}
+# What training, checking, logging and saving add to a graph, by scope and by operator.
+_SCOPES = (
+    "gradients|gradient_tape|AssignMovingAvg|Initializer|zero_fraction|save|assert_[a-z_]+|report_uninitialized_[a-z_]+"
+)
+_CHORE_NAME = rf"(^|/)({_SCOPES})(_\d+)?/|^saver_filename$"
+_CHORE_OP_TYPE = r"^Assign|Apply[A-Z]|^Assert$|^Scatter(Add|Sub|Update)$|Initialized|Summary|CrossEntropy"
+_LAYER = "MatMul|Conv|Gather|Einsum|LSTM|GRU"
+
+
+def is_chore(node: Node) -> bool:
+    return bool(re.search(_CHORE_NAME, node.name) or re.search(_CHORE_OP_TYPE, node.op_type))
+
+
+def unconsumed_nodes(graph: Graph) -> list[Node]:
+    """What the original `summarize_graph` calls possible outputs."""
+    return [node for node in graph.sinks() if node.op_type not in _NEVER_OUTPUTS]
+
+
+def likely_outputs(graph: Graph) -> list[Value]:
+    """The last values computed from the inputs and the weights, once training, logging and saving are set aside."""
+    inputs = [value.node for value in graph.inputs]
+    chores = _downstream(filter(is_chore, graph.nodes))
+    if any("Apply" in node.op_type or "gradients/" in node.name for node in chores):
+        # An input that reaches no layer of a training graph holds labels, and what reads it is a loss or a metric.
+        features = graph.ancestors(n for n in graph.nodes if n not in chores and re.search(_LAYER, n.op_type))
+        if not features.isdisjoint(inputs):
+            chores |= _downstream(node for node in inputs if node not in features)
+    ends = [
+        node
+        for node in graph.nodes
+        if node not in chores
+        and node.outputs
+        and node.op_type not in {*_NEVER_OUTPUTS, *VARIABLES, "ReadVariableOp"}
+        and all(reader in chores or not reader.outputs for value in node.outputs for reader, _ in value.uses)
+        and not _is_control_flow_leftover(node)
+    ]
+    for wanted in (_downstream(inputs), _downstream(node for node in graph.nodes if node.op_type in VARIABLES)):
+        ends = [node for node in ends if node in wanted] or ends
+    return [node.output for node in ends]
+
+
+def _downstream(nodes: Iterable[Node]) -> set[Node]:
+    """The nodes and all that is computed from their results."""
+    found = set(nodes)
+    pending = list(found)
+    while pending:
+        readers = {reader for value in pending.pop().outputs for reader, _ in value.uses} - found
+        found |= readers
+        pending += readers
+    return found
+
+
+def _is_control_flow_leftover(node: Node) -> bool:
+    """TF1 control flow leaves pivots that nothing reads, and nothing inside a loop can be fetched."""
+    is_pivot = node.op_type == "Identity" and any(value and value.op.branches for value in node.inputs)
+    return node.op.branches or is_pivot or node.frame_depth > 0
