@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 # Importing networkx takes as long as optimizing most models, and nearly every cut is proven by a few paths.
@@ -21,12 +21,8 @@ class Charge(NamedTuple):
     price: int
 
 
-def total(charges: Iterable[Charge], labels: Sequence[int]) -> int:
-    return sum(price for variables, label, price in charges if any(labels[v] == label for v in variables))
-
-
 def cheapest(charges: Sequence[Charge], count: int) -> list[int]:
-    """Labels for the variables `range(count)` with the least `total`. Of equally cheap ones, the one with most 1s."""
+    """Labels for the variables `range(count)` that cost least. Of equally cheap ones, those with the most 1s."""
     network = _network(charges, count)
     for _ in range(_FEW_PATHS):
         if _SINK not in (reached := _search(network)):

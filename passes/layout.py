@@ -11,20 +11,34 @@ from gir.errors import Decline, GirError
 from gir.graph import Graph
 from gir.node import Node, Value
 from gir.ops.base import Op, Perm
+from gir.ops.bookkeeping import ShapeN
 from gir.ops.convolution import BiasAdd
 from gir.ops.gradients import BiasAddGrad
-from gir.ops.shapes import Transpose, inverse
+from gir.ops.shapes import Shape, Transpose, inverse
 from gir.ops.spatial import to_channels_first, to_channels_last
 from gir.passes import layout_flips
 from gir.passes.layout_flips import Flip, Planner, channels_last, data_rank
 from gir.passes.layout_regions import Cost, Region, nominal_bytes
 from gir.passes.layout_webs import Arrangement, Web, link_perm, order, permute, rearrange
-from gir.passes.registry import Context, graph_pass
+from gir.passes.registry import Context, RuleSet, graph_pass
 
 if TYPE_CHECKING:
     from gir.devices import LayoutRule
 
 _RULE = "layout"
+_MAX_ROUNDS = 32  # Two is usual. Sizes that are not known could mislead the costs for ever.
+
+
+separate_shapes = RuleSet(
+    "separate_shapes",
+    "Read each shape in a node of its own. A convolution's gradient reads two in one, which ties their layouts.",
+    default=False,
+)
+
+
+@separate_shapes.rule(ShapeN.of(...))
+def separate_shape_list(b: Edit, node: Node) -> list[Value | None]:
+    return [b(Shape(old.dtype), x) if old.used else None for old, x in zip(node.outputs, node.operands, strict=True)]
 
 
 @graph_pass()
@@ -40,6 +54,9 @@ def layout(context: Context, *, device: str = "") -> None:
         from gir.passes.layout_interface import change_interface
 
         change_interface(context, inputs_as, outputs_as)
+    nodes = list(context.model.nodes()) if wishes.any else []
+    if any(isinstance(node.op, ShapeN) for node in nodes) and any(map(wishes.displeased, nodes)):
+        context.rewrite(separate_shapes)
     for graph in list(context.model.graphs()):
         _Solver(context, graph, wishes).run()
     if wishes.forced:
@@ -113,8 +130,10 @@ class _Solver:
 
     def run(self) -> None:
         """Each round makes the graph strictly cheaper; one that changes nothing proves the result settled."""
-        while self._round():
-            pass
+        for _ in range(_MAX_ROUNDS):
+            fired = self._context.trace.fired[_RULE]
+            if not self._round() and fired == self._context.trace.fired[_RULE]:
+                break
 
     def _round(self) -> bool:
         changed = False
@@ -155,7 +174,8 @@ class _Solver:
         flips = region.solve() if region.flips else []
         if not flips:
             return False
-        rank, touched = len(flips[0].perm), []
+        rank = len(flips[0].perm)
+        touched: list[Node] = []
         # Producers go first, so that their readers find the flipped values.
         for flip in sorted(flips, key=lambda flip: self._positions.get(flip.node, 0)):
             touched += self._flip(flip.node, flip.perm)

@@ -42,6 +42,18 @@ def _packed(cost: Cost) -> int:
     return sum(field << (96 * place) for place, field in enumerate(reversed(cost)) if field)
 
 
+class Term(NamedTuple):
+    """A cost that is paid once if any of the first nodes has label 0, or any of the second label 1."""
+
+    takers: tuple[set[int], set[int]]
+    cost: Cost
+
+
+def _total(terms: list[Term], labels: list[int]) -> Cost:
+    paid = (cost for takers, cost in terms if any(labels[node] == label for label in (0, 1) for node in takers[label]))
+    return Cost(*map(sum, zip(*paid, strict=True)))
+
+
 # What it costs to run a flip's node as this operator; None if that is not allowed.
 Penalty: TypeAlias = Callable[[Flip, Op], Cost | None]
 
@@ -118,35 +130,41 @@ class Region:
 
     def solve(self) -> list[Flip]:
         """The flips that make the region cheapest. Only a device's wishes can buy more bytes or more operators."""
-        costs = list(self.costs())
-        rankings = [
-            [mincut.Charge(nodes, label, price(cost)) for nodes, label, cost in costs]
-            for price in (Cost.bytes_first, Cost.operators_first)
-        ]
+        terms = list(self._terms())
+        rankings = [Cost.bytes_first, Cost.operators_first]
         if any(self._penalty(flip, flip.node.op) != Cost() for flip in self.flips):
             del rankings[1]
-        for charges in rankings:
+        present = _total(terms, self.labels)
+        for price in rankings:
+            # A term with takers under both labels, as in `x + transpose(x)`, is overcharged here but not by `_total`.
+            charges = [
+                mincut.Charge(frozenset(nodes), label, price(cost))
+                for takers, cost in terms
+                for label, nodes in enumerate(takers)
+                if nodes
+            ]
             labels = mincut.cheapest(charges, len(self.flips))
-            gains = [mincut.total(each, labels) < mincut.total(each, self.labels) for each in rankings]
+            proposed = _total(terms, labels)
+            gains = [rank(proposed) < rank(present) for rank in rankings]
             if all(gains):
                 return [flip for flip, new, old in zip(self.flips, labels, self.labels, strict=True) if new != old]
             if not any(gains):
                 break
         return []
 
-    def costs(self) -> Iterator[tuple[frozenset[int], int, Cost]]:
-        """Costs that are each paid once if any of some nodes takes some label."""
+    def _terms(self) -> Iterator[Term]:
         for index, (flip, label) in enumerate(zip(self.flips, self.labels, strict=True)):
-            node = frozenset([index])
+            stays, flips = ({index}, set[int]()), (set[int](), {index})
+            if label:
+                stays, flips = flips, stays
             if channels_last(flip.op) is not None:
-                yield node, label, self._penalty(flip, flip.node.op) or Cost()
-                yield node, 1 - label, self._penalty(flip, flip.op) or Cost()
-            for cost in _side_costs(flip):
-                yield node, 1 - label, cost
+                yield Term(stays, self._penalty(flip, flip.node.op) or Cost())
+                yield Term(flips, self._penalty(flip, flip.op) or Cost())
+            yield from (Term(flips, cost) for cost in _side_costs(flip))
         for web in dict.fromkeys(self.webs.values()):
-            yield from self._web_costs(web)
+            yield from self._web_terms(web)
 
-    def _web_costs(self, web: Web) -> Iterator[tuple[frozenset[int], int, Cost]]:
+    def _web_terms(self, web: Web) -> Iterator[Term]:
         """Each arrangement in use takes an operator, and each order of the bytes a copy, however many share it."""
         taken: list[tuple[Arrangement, int, int]] = []  # By which node, under which label; -1 has no choice.
         present = set()
@@ -166,13 +184,13 @@ class Region:
         yield from _shared([(order(arrangement), index, label) for arrangement, index, label in taken], copy)
 
 
-def _shared(taken: list[tuple[Arrangement, int, int]], cost: Cost) -> Iterator[tuple[frozenset[int], int, Cost]]:
+def _shared(taken: list[tuple[Arrangement, int, int]], cost: Cost) -> Iterator[Term]:
     takers: defaultdict[Arrangement, tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
     for arrangement, index, label in taken:
         takers[arrangement][label].add(index)
     for by_label in takers.values():
         if by_label[0].isdisjoint(by_label[1]):  # Otherwise it is paid for whatever is chosen.
-            yield from ((frozenset(nodes), label, cost) for label, nodes in enumerate(by_label) if nodes)
+            yield Term(by_label, cost)
 
 
 def _side_costs(flip: Flip) -> Iterator[Cost]:

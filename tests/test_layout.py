@@ -59,6 +59,10 @@ def conv(tf, x, channels=4, size=3, **arguments):
 # The cut
 
 
+def total(charges, labels):
+    return sum(price for variables, label, price in charges if any(labels[v] == label for v in variables))
+
+
 @pytest.mark.parametrize("few_paths", [0, 16])
 def test_the_cut_equals_brute_force(monkeypatch, few_paths):
     monkeypatch.setattr(mincut, "_FEW_PATHS", few_paths)
@@ -68,8 +72,8 @@ def test_the_cut_equals_brute_force(monkeypatch, few_paths):
         groups = [frozenset(rng.choice(size, rng.integers(1, 4)).tolist()) for _ in range(rng.integers(1, 12))]
         charges = [mincut.Charge(g, label, int(rng.integers(0, 9))) for g in groups for label in (0, 1)]
         charges += [mincut.Charge(frozenset([0]), 0, 20), mincut.Charge(frozenset([1]), 1, 20)]
-        best = min(mincut.total(charges, labels) for labels in itertools.product((0, 1), repeat=size))
-        assert mincut.total(charges, mincut.cheapest(charges, size)) == best
+        best = min(total(charges, labels) for labels in itertools.product((0, 1), repeat=size))
+        assert total(charges, mincut.cheapest(charges, size)) == best
 
 
 def random_mixed_graph(rng, size):

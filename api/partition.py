@@ -1,0 +1,176 @@
+"""Cutting a model into segments for an accelerator, and writing them out."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from gir import devices
+from gir.api import io
+from gir.api.optimize import optimize
+from gir.errors import GirError, did_you_mean
+from gir.model import Model
+from gir.node import Node, Value
+from gir.passes.partition import outline, standalone
+from gir.passes.segments import Segment, Segmentation, find_segments, is_weight, refusal_by
+from gir.passes.translate import Unsupported
+from gir.text import printable
+
+MANIFEST = "manifest.json"
+
+
+class Port(NamedTuple):
+    tensor: str  # In the partitioned model.
+    name: str  # In the segment's own file.
+    dtype: str
+    shape: list[int | str | None] | None
+
+
+class Part(NamedTuple):
+    name: str  # Of the call, and of its function.
+    nodes: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    model: Model | None  # In ONNX, with its weights, if that was asked for.
+
+
+class LeftOut(NamedTuple):
+    node: str
+    op_type: str
+    reason: str
+
+
+class Partition(NamedTuple):
+    device: str
+    segments: list[Part]  # In an order they can run in.
+    left_out: list[LeftOut]
+
+    def to_json(self) -> dict[str, Any]:
+        def entry(part: Part) -> dict[str, Any]:
+            ports = {side: [port._asdict() for port in getattr(part, side)] for side in ("inputs", "outputs")}
+            return {"name": part.name, "file": part.model and f"{part.name}.onnx", **ports, "nodes": part.nodes}
+
+        left_out = [row._asdict() for row in self.left_out]
+        return {"device": self.device, "segments": [*map(entry, self.segments)], "left_out": left_out}
+
+    def save(self, folder: io.PathLike) -> None:
+        """Write each segment as an ONNX file, then the manifest."""
+        path = io.as_path(folder)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            for part in self.segments:
+                if part.model is None:
+                    raise GirError("the segments have no models of their own; partition with export=True")
+                io.save(part.model, path / f"{part.name}.onnx")
+            (path / MANIFEST).write_text(json.dumps(self.to_json(), indent=2) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise GirError(f"cannot write segments to {path}: {error.strerror}") from None
+
+    def text(self, every_node: bool = False) -> str:
+        inside = sum(len(part.nodes) for part in self.segments)
+        lines = [f"{len(self.segments)} segment(s) for {self.device}: {inside} of {inside + len(self.left_out)} nodes"]
+        lines += [
+            f"  {part.name}: {len(part.nodes)} nodes, {len(part.inputs)} input(s), {len(part.outputs)} output(s)"
+            for part in self.segments
+        ]
+        lines += ["left out:"] * bool(self.left_out)
+        if every_node:
+            lines += [f"  {row.node} ({row.op_type}): {row.reason}" for row in self.left_out]
+        else:
+            counts = Counter((row.op_type, row.reason) for row in self.left_out)
+            lines += [f"  {count} x {op_type}: {reason}" for (op_type, reason), count in counts.most_common()]
+        return "\n".join(map(printable, lines))
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+@io.collector_paused()
+def partition(
+    model: Model,
+    device: str | devices.Profile = "tensorrt",
+    *,
+    supports: Callable[[Node], bool] | None = None,
+    deny: Collection[str] = (),
+    min_size: int = 3,
+    max_segments: int | None = None,
+    export: bool = False,
+    **options: Any,
+) -> Partition:
+    """Optimize a model in place, then turn each largest part that the device supports into a function.
+
+    `supports` stands in for the profile's list of operators, and `deny` names operators or nodes to leave out. With
+    `export`, each segment also gets an ONNX model of its own. The other keywords are those of `optimize`.
+    """
+    profile = devices.load(device)
+    if min_size < 1 or (max_segments is not None and max_segments < 1):
+        raise GirError("the least size of a segment and the most segments must each be at least 1")
+    _check_names(model, deny)
+    optimize(model, **options)
+    by_profile = refusal_by(profile, supports, deny)
+    unconvertible: dict[Node, str] = {}
+    while True:
+        found = find_segments(model.graph, lambda n: by_profile(n) or unconvertible.get(n), min_size, max_segments)
+        known = len(unconvertible)
+        models = [_as_onnx(segment, unconvertible) if export else None for segment in found.segments]
+        if len(unconvertible) == known:
+            return _outlined(model, profile.name, found, models)
+
+
+def _check_names(model: Model, deny: Collection[str]) -> None:
+    if deny:
+        names = {name for node in model.nodes() for name in (node.op_type, node.title)}
+        names.update(model.dialect.known_op_types(), (op.__name__ for op in model.dialect.emitters))
+        for name in deny:
+            if name not in names:
+                raise GirError(f"there is no operator or node {name!r} to deny{did_you_mean(name, names)}")
+
+
+def _as_onnx(segment: Segment, unconvertible: dict[Node, str]) -> Model | None:
+    """Notes the nodes that ONNX cannot express, if there are any."""
+    model = standalone(segment)
+    if model.dialect.name == "onnx":
+        return model
+    from gir.api.convert import convert_with_report
+
+    graph = model.graph
+    inputs, outputs = [value.name for value in graph.inputs], [pin.name for pin in graph.outputs]
+    by_name = {node.name: node for node in segment.nodes}
+    by_name.update(zip(outputs, (value.node for value in segment.outputs), strict=True))
+    try:
+        return convert_with_report(model, "onnx", inputs=inputs, outputs=outputs, passes=["extract"])[0]
+    except Unsupported as unsupported:
+        for node, reason in unsupported.nodes.items():
+            for original in [by_name[node.name]] if node.name in by_name else segment.nodes:
+                unconvertible[original] = f"it cannot be written as ONNX: {reason}"
+        return None
+
+
+def _outlined(model: Model, device: str, found: Segmentation, models: Sequence[Model | None]) -> Partition:
+    left_out = [LeftOut(node.title, node.op_type, reason) for node, reason in found.left_out.items()]
+    titles = [[node.title for node in segment.nodes] for segment in found.segments]
+    reads = [[value for value in segment.inputs if not is_weight(value)] for segment in found.segments]
+    types = {value: value.type for segment in found.segments for value in (*segment.inputs, *segment.outputs)}
+    names, heirs = outline(model, found.segments)
+
+    def ports(values: Sequence[Value], own: Sequence[Value] | None) -> list[Port]:
+        rows = []
+        for position, value in enumerate(values):
+            kind, tensor = types[value], heirs.get(value, value).name
+            shape = None if kind.shape is None else [s if isinstance(s, int) else s.name for s in kind.shape]
+            rows.append(Port(tensor, tensor if own is None else own[position].name, kind.dtype.name, shape))
+        return rows
+
+    parts = [
+        Part(
+            name,
+            nodes,
+            ports(inputs, own.graph.inputs if own else None),
+            ports(segment.outputs, [pin.value for pin in own.graph.outputs] if own else None),
+            own,
+        )
+        for name, nodes, inputs, segment, own in zip(names, titles, reads, found.segments, models, strict=True)
+    ]
+    return Partition(device, parts, left_out)

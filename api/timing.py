@@ -1,0 +1,126 @@
+"""Timing each node of a model on the installed runtime."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gir.api import io, runtimes, samples
+from gir.api.pairing import Pair
+from gir.errors import GirError
+from gir.model import Model
+from gir.node import Node, Value
+from gir.ops.sources import Input
+from gir.tensor import Array
+
+STEPS = 10
+
+
+def measure(model: Model, nodes: Sequence[Node]) -> tuple[str, dict[Node, float]]:
+    """The runtime's name, and each node's median seconds. Nameless nodes are given names.
+
+    The runtime's own optimizer is off, so that the nodes it times are these.
+    """
+    graph, runtime = model.graph, runtimes.runtime_for(model)
+    if runtime not in _TIMED:
+        package = "onnxruntime" if model.dialect.name == "onnx" else "tensorflow"
+        raise GirError(f"--measure needs the runtime: pip install {package}")
+    for node in nodes:
+        if not node.name or graph.find_node(node.name) is not node:
+            graph.rename(node, graph.fresh_name(node.title))
+    feeds = _feeds([value for node in nodes for value in node.outputs if value.fed or isinstance(node.op, Input)])
+    session = _TIMED[runtime](model, list(feeds), [pin.value for pin in graph.outputs])
+    for _ in range(1 + STEPS):
+        session.run(feeds)
+    taken = session.microseconds()
+    return session.name, {n: statistics.median(taken[n.name][-STEPS:]) / 1e6 for n in nodes if taken.get(n.name)}
+
+
+def _feeds(inputs: Sequence[Value]) -> dict[Value, Array]:
+    required = [value for value in inputs if value.fed or not value.node.operands]
+    shapes = {}
+    for value in required:
+        if value.shape is None or not all(isinstance(size, int) for size in value.shape[1:]):
+            raise GirError(f"--measure needs the sizes of {value.name!r}, a {value.type}; give them with --input-shape")
+        shapes[value] = [size if isinstance(size, int) else 1 for size in value.shape]
+    sample = next(samples.candidates([Pair(value.name, value, None) for value in required], shapes, seed=0))
+    return {value: sample[value.name] for value in required}
+
+
+class _TimedOnnxRuntime(runtimes.OnnxRuntime):
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        import tempfile
+
+        import onnxruntime
+
+        self._outputs = [value.name for value in self.fetches]
+        self._traces = tempfile.TemporaryDirectory(prefix="gir-")  # It must outlast the opening.
+        io.save(model, folder / "model.onnx")
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_profiling, options.profile_file_prefix = True, f"{self._traces.name}/trace"
+        self._session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+
+    def microseconds(self) -> Mapping[str, list[float]]:
+        with self._traces:
+            events = json.loads(Path(self._session.end_profiling()).read_text(encoding="utf-8"))
+        taken = defaultdict(list)
+        for event in events:
+            if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+                taken[event["name"].removesuffix("_kernel_time")].append(event["dur"])
+        return taken
+
+
+class _TimedTensorFlow(runtimes.TensorFlow):
+    def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        import tensorflow.compat.v1 as tf
+
+        super()._open(model, fed, folder)
+        graph = self._session.graph
+        self._targets = [graph.get_operation_by_name(p.node.name) for p in model.graph.control_outputs if p.node]
+        self._taken: defaultdict[str, list[float]] = defaultdict(list)
+        if model.checkpoint is None:
+            with graph.as_default():
+                self._session.run([step for op in graph.get_operations() if (step := _fill(tf, op)) is not None])
+
+    def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
+        import tensorflow.compat.v1 as tf
+
+        fetches = [f"{value.node.name}:{value.index}" for value in self.fetches]
+        named = {f"{value.node.name}:{value.index}": array for value, array in feeds.items()}
+        trace = tf.RunMetadata()
+        self._session.run([fetches, self._targets], named, tf.RunOptions(trace_level="SOFTWARE_TRACE"), trace)
+        step: defaultdict[str, float] = defaultdict(float)  # A node in a loop runs many times.
+        for device in trace.step_stats.dev_stats:
+            for stats in device.node_stats:
+                step[stats.node_name] += stats.all_end_rel_nanos / 1e3
+        for name, time in step.items():
+            self._taken[name].append(time)
+        return []
+
+    def microseconds(self) -> Mapping[str, list[float]]:
+        return self._taken
+
+
+def _fill(tf: Any, op: Any) -> Any:
+    """Give a variable some value, since its real one is not in the file and does not affect the time."""
+    if op.type not in ("VarHandleOp", "Variable", "VariableV2"):
+        return None
+    shape, dtype = tf.TensorShape(op.get_attr("shape")), op.get_attr("dtype")
+    if not shape.is_fully_defined():
+        return None
+    value = tf.fill(shape, tf.constant(0.01, dtype)) if dtype.is_floating else tf.zeros(shape, dtype)
+    if op.type == "VarHandleOp":
+        return tf.raw_ops.AssignVariableOp(resource=op.outputs[0], value=value)
+    return tf.assign(op.outputs[0], value).op
+
+
+_TIMED: dict[type[runtimes.Session], type[_TimedOnnxRuntime | _TimedTensorFlow]] = {
+    runtimes.OnnxRuntime: _TimedOnnxRuntime,
+    runtimes.TensorFlow: _TimedTensorFlow,
+}

@@ -1,0 +1,63 @@
+"""Estimate a model's arithmetic, memory traffic, parameters and time on a device. Takes the cost analyzer's flags too.
+
+example:
+  gir cost model.onnx --device a100 --input-shape image=8,3,224,224
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gir.cli import arguments
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser, optional=True)
+    arguments.add_interface(parser)
+    add = parser.add_argument
+    add("--device", help="a profile's name, such as cpu or a100, or a TOML file (default: cpu)")
+    add("--measure", action="store_true", help="time each node on ONNX Runtime or TensorFlow too")
+    add("--depth", type=_depth, help="how many levels of name scopes to tell apart")
+    add("--per-node", "--per_node_report", nargs="?", type=_switch, const=True, help="list every node")
+    add("--memory", "--memory_report", nargs="?", type=_switch, const=True, help="list the tensors alive at the peak")
+    add("-v", "--verbose", action="store_true", help="cut no table short")
+    arguments.add_json(parser)
+    add = parser.add_argument_group("the cost analyzer's other flags").add_argument
+    add("--input", "--metagraphdef", "--graphdef", metavar="MODEL", help="the model")
+    add("--fetch", dest="outputs", type=arguments.names, action="extend", help="the same as --outputs")
+    add("--rewriter_config", metavar="TEXT", help="first optimize as this RewriterConfig says; '' is the default")
+
+
+def _depth(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}; name the model first")
+    return text.lower() in ("true", "1")
+
+
+def run(args: argparse.Namespace) -> None:
+    import json
+
+    from gir import devices
+    from gir.api.cost import cost_in_place
+    from gir.errors import GirError
+
+    if bool(args.model) == bool(args.input):
+        raise GirError("name one model, as in `gir cost model.onnx`")
+    args.model = args.model or args.input
+    profile = devices.load(args.device or "cpu")
+    model, options = arguments.load_model(args), arguments.interface_options(args)
+    if args.rewriter_config is not None:
+        from gir.api.grappler import rewriter_options
+        from gir.api.optimize import optimize
+
+        optimize(model, **options | {"device": args.device} | rewriter_options(args.rewriter_config))
+    report = cost_in_place(model, profile, args.measure, args.depth, **options)
+    print(
+        json.dumps(report.to_json(), indent=2) if args.json else report.text(args.per_node, args.memory, args.verbose)
+    )

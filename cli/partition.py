@@ -1,0 +1,59 @@
+"""Optimize a model, then turn each largest part that an accelerator supports into a function.
+
+The model still runs as it did. gir builds no engines: --segments writes each part as an ONNX file for a builder such as
+TensorRT's trtexec.
+
+example:
+  gir partition saved_model/ -o partitioned.pb --segments segments/ --deny Softmax
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gir.cli import arguments
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_output(parser, required=False)
+    arguments.add_interface(parser)
+    add = parser.add_argument
+    add("--checkpoint", help="where the variables' values are: a prefix, one of its files, or its folder")
+    add("--device", default="tensorrt", help="a profile's name or a TOML file (default: tensorrt)")
+    add("--deny", type=arguments.names, action="extend", default=[], metavar="A,B", help="operators or nodes to skip")
+    add("--min-size", type=int, default=3, metavar="N", help="the fewest nodes in a segment (default: 3)")
+    add("--max-segments", type=int, metavar="N", help="keep only the largest segments")
+    add("--segments", metavar="FOLDER", help="write each segment there as an ONNX file, with a manifest")
+    add("-v", "--verbose", action="store_true", help="list every node that was left out")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import json
+
+    from gir import formats
+    from gir.api.io import as_path, save
+    from gir.api.partition import partition
+    from gir.errors import GirError
+
+    model = arguments.load_model(args)
+    target = args.output and formats.for_output(as_path(args.output), args.format)
+    if target and target.dialect != model.dialect.name:
+        raise GirError("a partitioned model stays in its framework; run `gir convert` first, or use --segments")
+    result = partition(
+        model,
+        args.device,
+        deny=args.deny,
+        min_size=args.min_size,
+        max_segments=args.max_segments,
+        export=bool(args.segments),
+        checkpoint=args.checkpoint,
+        target_format=target.name if target else None,
+        **arguments.interface_options(args),
+    )
+    if args.segments:
+        result.save(args.segments)
+    if args.output:
+        save(model, args.output, args.format, args.add_shapes)
+    print(json.dumps(result.to_json(), indent=2) if args.json else result.text(args.verbose))
