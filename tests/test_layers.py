@@ -89,7 +89,11 @@ ONNX_CASES = [
         ]
     ),
     ("GridSample(x, g)", VOLUME, {"opset": 20, "g": random(1, 2, 3, 2, 3)}),
-    ("RoiAlign<output_height=2, output_width=3, sampling_ratio=2, spatial_scale=0.5>(x, r, i)", IMAGE, REGIONS),
+    (
+        "RoiAlign<output_height=2, output_width=3, sampling_ratio=2, spatial_scale=0.5>(x, r, i)",
+        IMAGE,
+        {"opset": 16, **REGIONS},
+    ),
     ("RoiAlign<output_height=2, output_width=3, sampling_ratio=3>(x, r, i)", IMAGE, {"opset": 13, **REGIONS}),
     ('Upsample<mode="nearest">(x, s)', IMAGE, {"opset": 9, "s": floats(1, 1, 2, 3)}),
     ('Resize<mode="linear">(x, s)', IMAGE, {"opset": 10, "s": floats(1, 1, 2, 1.5)}),

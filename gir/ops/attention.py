@@ -56,7 +56,7 @@ class Attention(Op):
         return Type(q.dtype, result), *cached, Type(q.dtype, (batch, heads, queries, keys))
 
     def flops(self, result: Value, q: Value, k: Value, v: Value, *others: Any) -> Dim:
-        _, keys, values, scores = (kind.shape or () for kind in self.infer(q, k, v, *others))  # type: ignore[union-attr]
+        _, keys, values, scores = (kind.shape or () for kind in self.infer(q, k, v, *others))
         return sizes.product(scores) * (2 * keys[3] + 2 * values[3] + Softmax.flops_per_element)
 
     def decompose(self, b: Builder, q: Value, k: Value, v: Value, *others: Any) -> Values:

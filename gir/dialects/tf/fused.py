@@ -6,6 +6,7 @@ from gir.dialects.base import Reading, View
 from gir.dialects.tf.convolution import read_convolution
 from gir.dialects.tf.dialect import tf
 from gir.errors import require
+from gir.node import Value
 from gir.ops import elementwise as ops
 from gir.ops.convolution import Conv
 from gir.ops.fused import ActivatedLayer, PaddedConv
@@ -16,7 +17,7 @@ from gir.ops.resize import Resize
 
 @tf.views("_FusedMatMul", "_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative")
 def _activated_layer(n: Reading) -> View:
-    n.ignore("epsilon")
+    n.ignore("epsilon", "num_args")
     activations: dict[tuple[str, ...], ops.Elementwise | None] = {
         ("BiasAdd",): None,
         ("BiasAdd", "Relu"): ops.Relu(),
@@ -36,7 +37,8 @@ def _activated_layer(n: Reading) -> View:
     else:
         layer = Conv(**read_convolution(n, n[0].shape, n[1].shape))
     bounds = [n.literal(bound, n[0].dtype) for bound in (0, 6)] if "Relu6" in steps else []
-    return ActivatedLayer(layer, activations[steps]), *n.inputs, *bounds
+    operands: tuple[Value, ...] = (*n.inputs, *bounds)
+    return ActivatedLayer(layer, activations[steps]), *operands
 
 
 @tf.views("FusedPadConv2D", "FusedResizeAndPadConv2D")
@@ -45,4 +47,5 @@ def _padded_conv(n: Reading) -> View:
     require(x.dims[0] == 1, "TensorFlow's kernel for it mixes up the images of a batch")
     coordinates = "align_corners" if n.get("resize_align_corners") else "asymmetric"
     resize = Resize(True, 4, (1, 2), "linear", coordinates, steps=True) if size else None
-    return PaddedConv(Conv(**read_convolution(n, x.shape, w.shape)), Pad(n["mode"].lower()), resize), x, pads, w, *size
+    op = PaddedConv(Conv(**read_convolution(n, x.shape, w.shape)), Pad(n["mode"].lower()), resize)
+    return op, x, pads, w, size[0] if size else None
