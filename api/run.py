@@ -24,7 +24,7 @@ def run(model: Model, feeds: Mapping[str, Any], outputs: Sequence[str] = (), **o
     options = narrow_to_one_signature(model, {**options, "outputs": outputs})
     keys = {key for signature in model.signatures.values() for key in signature.inputs}
     cuts = [name for name in feeds if name not in keys] if not model.dialect.names_values else []
-    optimize(model, passes=["extract", "remove_saver", "inline", "freeze"], inputs=cuts, **options)
+    optimize(model, passes=["remove_saver", "extract", "inline", "freeze"], inputs=cuts, **options)
     inputs, fetched = interface_of(model, cuts, outputs)
     fed = {inputs.get(name) or model.graph.value(name): array for name, array in feeds.items()}
     fetched = {name: model.graph.value(name) for name in outputs} or fetched

@@ -7,16 +7,24 @@ example:
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from gir.cli import rewriting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     rewriting.configure(parser)
-    parser.add_argument("--passes", help='run just these, such as "inline fold_constants"; see `gir passes`')
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--rewriter-config", help="Grappler's RewriterConfig or ConfigProto, as text or a file")
+    choice.add_argument("--passes", help='run just these, such as "inline fold_constants"; see `gir passes`')
 
 
 def run(args: argparse.Namespace) -> None:
     from gir.api.convert import optimize_for
 
-    rewriting.run(args, optimize_for, passes=args.passes)
+    chosen: dict[str, Any] = {"passes": args.passes}
+    if args.rewriter_config is not None:
+        from gir.api.grappler import rewriter_options
+
+        chosen = rewriter_options(args.rewriter_config)
+    rewriting.run(args, optimize_for, **chosen)

@@ -218,13 +218,14 @@ class Edit(Builder):
         scope = f"{root.title}/" if root else ""
         sources = dict.fromkeys([root, *self.matched] if root else self.matched)
         origin = Origin(self.rule, tuple(node.title for node in sources))
-        reserved = {self.dialect.legal_name(name) for name in self._wanted.values()}
+        asked = set(self._wanted.values())
+        reserved = asked | set(map(self.dialect.legal_name, asked))
 
         def free_name(wanted: str | None, otherwise: str) -> str:
             name = self.dialect.legal_name(wanted or otherwise)
-            if name in reserved and name != wanted:  # It belongs to the one that asked for it just so.
-                name = name if wanted and name not in self._wanted.values() else f"{name}_"
-            return graph.fresh_name(name)
+            while name != wanted and name in (asked if wanted else reserved):  # Another node has a better claim.
+                name += "_"
+            return graph.fresh_name(name, () if wanted else reserved)
 
         for node in nodes:
             wanted = self._wanted.get(node) or (None if by_value or not node.outputs else self._wanted.get(node.output))

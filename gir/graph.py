@@ -5,7 +5,7 @@ To replace values, use an `Edit`: it is built on these, and also looks after typ
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gir.errors import GirError, did_you_mean
@@ -104,9 +104,9 @@ class Graph:
     def has_name(self, name: str) -> bool:
         return name in self._nodes_by_name or name in self._values_by_label or name in self.missing
 
-    def fresh_name(self, base: str) -> str:
+    def fresh_name(self, base: str, reserved: Container[str] = ()) -> str:
         name = base
-        while self.has_name(name):
+        while self.has_name(name) or name in reserved:
             self._suffixes[base] = suffix = self._suffixes.get(base, 0) + 1
             name = f"{base}_{suffix}"
         return name
@@ -330,6 +330,8 @@ class Graph:
     def set_op_type(self, node: Node, op_type: str, domain: str | None = None) -> None:
         """Change the native operator. If types may change with it, call `Model.forget_types` afterwards."""
         node.op_type, node.domain = op_type, node.domain if domain is None else domain
+        for reader in (reader for value in node.outputs for reader, _ in value.uses):
+            reader.dirty = True  # In a TensorFlow function, it spells this input by the operator's name for it.
         self.touch(node)
 
     def set_device(self, node: Node, device: str) -> None:

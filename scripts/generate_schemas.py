@@ -127,8 +127,8 @@ def onnx_signatures() -> dict[str, Any]:
                 "deprecated": schema.deprecated,
                 "inputs": [port.type_str for port in schema.inputs],
                 "outputs": [port.type_str for port in schema.outputs],
-                "required": [i for i, port in enumerate(schema.inputs) if port.option != port.option.Optional][
-                    : schema.min_input
+                "required": [
+                    i for i, port in enumerate(schema.inputs[: schema.min_input]) if port.option.name != "Optional"
                 ],
                 "max_inputs": schema.max_input,
                 "min_outputs": schema.min_output,
