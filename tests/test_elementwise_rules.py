@@ -249,6 +249,8 @@ def test_dropout_in_training_stays():
         ("1 / tf.sqrt(x)", "Rsqrt"),
         ("(x - tf.tanh(x)) ** 2", "SquaredDifference Tanh"),
         ("x ** 3", "Pow"),
+        ("tf.erfc(-x * 0.7)", "Erfc Mul"),
+        ("tf.erfc(-tf.nn.bias_add(x @ tf.ones([17, 2]), [1., 2.]) * 0.7)", "BiasAdd Erfc MatMul Mul Neg"),
         ("~tf.equal(x, 1)", "NotEqual"),
         ("x // 1", "FloorDiv"),
         ("tf.tanh(x) * tf.floor(1 + tf.random_uniform(tf.shape(x), seed=1))", "Tanh"),

@@ -10,7 +10,9 @@ from gir.errors import require
 from gir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
+from gir.ops.convolution import Conv
 from gir.ops.elementwise import Abs, Add, Div, Mul, Neg, Pow, Reciprocal, Sqrt, Square, Sub
+from gir.ops.linalg import MatMul
 from gir.passes.registry import RuleSet
 from gir.passes.rules.operands import any_of, keeps_shape, require_exact, unbroadcast, uniform, uniform_value
 from gir.passes.rules.zeros import may_be_negative_zero, sign_of_zero_shows
@@ -100,7 +102,8 @@ def _scaling(x: Any) -> Pattern:
 def negate_constant(b: Edit, node: Node, scaled: Value | None, x: Value, c: Value) -> Value | None:
     scaled = scaled or node.output
     if any(isinstance(reader.op, ops.Erfc) for reader in scaled.consumers):
-        return None  # TensorFlow recognizes a Gelu by its Neg.
+        dense = any(isinstance(source.op, MatMul | Conv) for source in x.node.sources())
+        require(not dense, "the runtime fuses a Gelu into the layer before it only if it has this Neg")
     require(c.tensor is not None and (c.tensor.size == 1 or c.used_once), "its constant is shared")
     return b(scaled.op, x, b(Neg, c))
 
