@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from gir.edit import Edit
@@ -16,6 +17,7 @@ from gir.options import Options
 from gir.patterns import Bindings, Kind, OpPattern, Pattern, Search
 from gir.trace import Trace
 
+_NO_MATCH: Iterator[Bindings] = iter(())
 _WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
 _REWRITES_PER_NODE = 100  # Beyond this, rules are undoing each other.
 
@@ -36,10 +38,10 @@ class Rule:
         self.fast_math = fast_math
         self._parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
-    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterable[Bindings]:
+    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterator[Bindings]:
         if isinstance(self.pattern, Search):
             found = self.pattern.find(node, memory)
-            return () if found is None else (found,)
+            return _NO_MATCH if found is None else iter((found,))
         return self.pattern.match_root(node)
 
     def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
@@ -92,27 +94,24 @@ class Rewriter:
         """Rewrite a graph and those nested in it until no rule fires. Returns whether any did."""
         worklist = _Worklist(graph)
         memory: defaultdict[Rule, dict[Any, Any]] = defaultdict(dict)
-        fired: Counter[str] = Counter()
         fuel = _REWRITES_PER_NODE * (len(graph) + 100)
         retyped = graph.retyped = []
         try:
-            while (node := worklist.pop()) is not None:
-                edit = self._visit(node, memory)
+            for node, only in worklist:
+                edit = self._visit(node, only, memory, worklist)
                 if edit is not None:
                     worklist.note(edit)
-                    fired[edit.rule] += 1
-                    fuel -= 1
-                    if fuel == 0:
-                        culprits = " and ".join(name for name, _ in fired.most_common(2))
+                    if worklist.changes > fuel:
+                        culprits = " and ".join(name for name, _ in self._trace.fired.most_common(2))
                         raise RewriteError(f"the rules do not settle near {node!r}: {culprits} keep firing")
-                elif (node.subgraphs or node._op.bodies) and self._rewrite_nested(node, worklist):
-                    fired["nested rules"] += 1
+                elif only is None and (node.subgraphs or node._op.bodies) and self._rewrite_nested(node, worklist):
+                    worklist.changes += 1
                 if retyped:
                     worklist.wake(retyped)
                     retyped.clear()
         finally:
             graph.retyped = None
-        return bool(fired)
+        return worklist.changes > 0
 
     def _rewrite_nested(self, node: Node, worklist: _Worklist) -> bool:
         private = node.subgraphs or [body for body in node.op.bodies if body.owner is node]
@@ -122,22 +121,31 @@ class Rewriter:
             worklist.wake([node])
         return any(changed)
 
-    def _visit(self, node: Node, memory: defaultdict[Rule, dict[Any, Any]]) -> Edit | None:
+    def _visit(
+        self, node: Node, only: list[Rule] | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
+    ) -> Edit | None:
+        declined = []
+        for rule in only or self._rules_for(node):
+            try:
+                if (first := next(matches := rule.matches(node, memory[rule]), None)) is not None:
+                    if edit := rule.apply(node, chain([first], matches), self._options, self._trace):
+                        return edit
+                    declined.append(rule)
+            except MISFIT as error:
+                advice = f"if the node is valid, the rule is at fault: leave it out with --skip {rule.name}"
+                raise RewriteError(f"{rule.name} failed on {node!r} with {error!r}; {advice}") from error
+        if declined:
+            worklist.defer(node, declined)
+        return None
+
+    def _rules_for(self, node: Node) -> list[Rule]:
         kinds: list[Kind] = [type(node.op)]
-        for operand in node.operands[:8]:
+        for operand in node._operands[:8]:
             kinds.append(operand and (Constant if operand.tensor is not None else type(operand.node._op)))
         key = tuple(kinds)
         if (rules := self._index.get(key)) is None:
             rules = self._index[key] = self._select(key)
-        for rule in rules:
-            try:
-                matches = rule.matches(node, memory[rule])
-                if matches and (edit := rule.apply(node, matches, self._options, self._trace)) is not None:
-                    return edit
-            except MISFIT as error:
-                advice = f"if the node is valid, the rule is at fault: leave it out with --skip {rule.name}"
-                raise RewriteError(f"{rule.name} failed on {node!r} with {error!r}; {advice}") from error
-        return None
+        return rules
 
     def _select(self, kinds: tuple[Kind, ...]) -> list[Rule]:
         op, *operands = kinds
@@ -149,22 +157,44 @@ class Rewriter:
 
 
 class _Worklist:
-    """Every node once, producers first; and again those near a change."""
+    """Every node once, producers first; again those near a change; and last, the rules that matched and declined.
+
+    Those may have declined for a reason far from the node, such as who reads its result.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._queue = deque(graph.sorted())
         self._queued = set(self._queue)
+        self._deferred: dict[Node, tuple[int, list[Rule]]] = {}
+        self.changes = 0
 
-    def pop(self) -> Node | None:
+    def __iter__(self) -> Iterator[tuple[Node, list[Rule] | None]]:
+        """Yield each node with the rules to try again on it, or None for all."""
+        while True:
+            yield from self._drain()
+            stale = [node for node, (when, _) in self._deferred.items() if when < self.changes]
+            if not stale:
+                return
+            for node in reversed(stale):  # Readers first, since it is they that such rules wait for.
+                entry = self._deferred.pop(node, None)
+                if entry and node.alive:
+                    yield node, entry[1] if node.inferred else None
+                    yield from self._drain()
+
+    def _drain(self) -> Iterator[tuple[Node, None]]:
         while self._queue:
             node = self._queue.popleft()
             self._queued.discard(node)
+            self._deferred.pop(node, None)
             if node.alive:
-                return node
-        return None
+                yield node, None
+
+    def defer(self, node: Node, rules: list[Rule]) -> None:
+        self._deferred[node] = self.changes, rules
 
     def note(self, edit: Edit) -> None:
+        self.changes += 1
         self.wake(edit.affected)
         self.wake(source for source in edit.relieved if source._op.bodies)  # A result may now be dropped.
         for source in edit.relieved:

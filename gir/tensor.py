@@ -17,6 +17,7 @@ from gir.types import Type
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _SAMPLE_BYTES = 256
+_CHEAP_TO_DERIVE = 16 << 10
 _COMPARE_BYTES = 4 << 20
 
 
@@ -121,7 +122,7 @@ class Tensor:
             sample = id(self)
         elif self.nbytes < SMALL:
             sample = source if isinstance(source, bytes) else bytes(self._packed())
-        elif callable(source) and (self.recipe or self.nbytes > _COMPARE_BYTES):
+        elif callable(source) and self.nbytes > (_CHEAP_TO_DERIVE if self.recipe else _COMPARE_BYTES):
             sample = self.recipe or id(self)
         else:
             start = self.nbytes // 2
