@@ -41,6 +41,17 @@ def replace_by_body(
         edit.then(lambda: _take_place(call, finish))
 
 
+def copy_nodes(edit: Edit, nodes: Sequence[Node], values: dict[Value, Value | None]) -> dict[Node, Node]:
+    """Stage copies that wait only for each other. `values` maps their inputs, and gains their outputs."""
+    splicer = _Splicer(edit, lambda node: None)
+    copies = {node: splicer.copy(node, {}, "", values) for node in nodes}
+    for node, copy in copies.items():
+        splicer.wire(node, copy, {}, values, edit.graph)
+        copy.controls = tuple(copies[control] for control in node.controls if control in copies)
+        splicer.stage(copy)
+    return copies
+
+
 def _scope(name: str) -> str:
     return f"{name[-_MAX_SCOPE:].lstrip('/_-')}/"
 
@@ -83,10 +94,10 @@ class _Splicer:
         needed = body.ancestors([*effects, *(pin.value.node for pin in body.outputs if pin.value.node.graph is body)])
         originals = [node for node in body.sorted() if node in needed and node not in parameters]
         # Every copy exists before any is wired, since TF1 loops are cycles.
-        copies = {node: self._copy(node, attrs, scope, values) for node in originals}
+        copies = {node: self.copy(node, attrs, scope, values) for node in originals}
         stands_for = {old.node: new.node for old, new in zip(body.inputs, arguments, strict=False) if new} | copies
         for node, copy in copies.items():
-            self._wire(node, copy, attrs, values, self._edit.graph)
+            self.wire(node, copy, attrs, values, self._edit.graph)
             copy.device = node.device or call.device
             if self._ordered:
                 is_first = start and all(source in parameters for source in node.sources())
@@ -94,7 +105,7 @@ class _Splicer:
                     dict.fromkeys([*map(stands_for.__getitem__, node.controls), *(start if is_first else ())])
                 )
             if (inner := self._expands(copy)) is None:
-                self._stage(copy)
+                self.stage(copy)
             else:
                 results, finish = self.expand(copy, inner, copy.inputs, _scope(copy.title))
                 values.update(zip(node.outputs, results, strict=False))
@@ -108,7 +119,7 @@ class _Splicer:
         passes_argument = any(pin.value.node in parameters for pin in body.outputs) or not results
         waits = [*map(stands_for.__getitem__, effects), *(start if passes_argument else ())]
         finish.name, finish.device, finish.controls = scope + "output", call.device, tuple(dict.fromkeys(waits))
-        return self._stage(finish).outputs, finish
+        return self.stage(finish).outputs, finish
 
     def _start(self, call: Node, arguments: Sequence[Any], scope: str) -> tuple[list[Value], tuple[Node, ...]]:
         """The arguments as a body sees them, and what its first nodes must wait for."""
@@ -129,17 +140,17 @@ class _Splicer:
             )
         )
         if len(waits) > 1:
-            gate = self._stage(Node("NoOp", scope + "start", outputs=0, device=call.device))
+            gate = self.stage(Node("NoOp", scope + "start", outputs=0, device=call.device))
             gate.controls, waits = waits, (gate,)
         return [held[value] for value in arguments], waits
 
-    def _stage(self, node: Node) -> Node:
+    def stage(self, node: Node) -> Node:
         node.graph = self._edit.graph
         self._edit.pending.append(node)
         self._edit.keep(node)
         return node
 
-    def _copy(
+    def copy(
         self, node: Node, given: Mapping[str, Any], scope: str, values: MutableMapping[Value, Value | None]
     ) -> Node:
         count = len(node.outputs)
@@ -158,7 +169,7 @@ class _Splicer:
             values[old] = new
         return copy
 
-    def _wire(
+    def wire(
         self, node: Node, copy: Node, given: Mapping[str, Any], values: MutableMapping[Value, Value | None], into: Graph
     ) -> None:
         copy.inputs = tuple([value and values.get(value, value) for value in node.inputs])
@@ -174,9 +185,9 @@ class _Splicer:
         twin.envelope, twin.stale_notes = graph.envelope, graph.stale_notes
         values: ChainMap[Value, Value | None] = ChainMap({}, outer)
         for node in graph.sorted():
-            copy = self._copy(node, given, "", values)
+            copy = self.copy(node, given, "", values)
             copy.origin = node.origin if node.domain == STRUCTURAL else copy.origin
-            self._wire(node, copy, given, values, twin)
+            self.wire(node, copy, given, values, twin)
             twin.add(copy)
         twin.inputs = [value for old in graph.inputs if (value := values[old])]
         for pin in graph.outputs:

@@ -118,7 +118,8 @@ class Translator:
         self, node: Node, reason: Decline, edit: Builder, mapped: dict[Value, Value], blameless: bool = False
     ) -> None:
         # What follows an operator of unknown results usually fails for that reason alone, which is not worth listing.
-        blind = any(v and v.node in self.unsupported and v.dtype is dtypes.unknown for v in node.inputs)
+        operands = (mapped[value] for value in node.inputs if value in mapped)
+        blind = any(v.node.op_type == MISSING and v.dtype in (dtypes.unknown, dtypes.variant) for v in operands)
         if isinstance(node.op, Opaque) or not (blind or blameless):
             self.unsupported[node] = str(reason)
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))

@@ -79,7 +79,8 @@ def _entry_type(dtype: DType, items: Value | None, declared: Value) -> Type:
 
 def _with_entry(items: Value, entry: Type, length: Dim | None) -> Type:
     held = items.type.element or Type(entry.dtype)
-    return list_type(entry if items.type.length == 0 else widen(held, entry, set()), length)
+    is_first = items.type.length == 0 or isinstance(items.op, NewList)  # Unset entries take the others' shape.
+    return list_type(entry if is_first else widen(held, entry, set()), length)
 
 
 def _stacked(count: Dim | None, entry: Type) -> Type:

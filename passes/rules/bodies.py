@@ -10,7 +10,8 @@ from gir.errors import Decline, require
 from gir.graph import Graph
 from gir.node import Node, Value
 from gir.ops.base import Effect, Op
-from gir.ops.control import Conditional, Loop, give_to, is_private, passed_on
+from gir.ops.control import Conditional, If, Loop, give_to, is_private, passed_on
+from gir.ops.elementwise import Not
 from gir.ops.sources import Constant
 from gir.passes.registry import RuleSet
 from gir.splicing import replace_by_body
@@ -50,6 +51,23 @@ def _settle_functions(b: Edit, op: Conditional, inherited: Collection[Graph]) ->
         if body.owner is b.root and not b.root.alive:
             del functions[body.name]
     return []
+
+
+@simplify_control_flow.rule(If.of(...))
+def swap_negated_branches(b: Edit, node: Node, op: If) -> bool | None:
+    negation = node.operands[0].node
+    if not (isinstance(negation.op, Not) and negation.pure) or negation.controls:
+        return None
+    require(op.by_element or negation.output.shape == (), "its condition may not be a scalar")
+
+    def swap() -> list[Node]:
+        node.graph.set_input(node, 0, negation.operands[0])
+        node.graph.set_attrs(node, {"then_branch": node.attrs["else_branch"], "else_branch": node.attrs["then_branch"]})
+        b.relieved += node.graph.remove_unused([negation])
+        return [node]
+
+    b.then(swap)
+    return True
 
 
 @simplify_control_flow.rule(Conditional.of(...))

@@ -9,7 +9,7 @@ from gir.edit import Edit
 from gir.errors import require
 from gir.graph import Graph
 from gir.node import Node, Pin, Value
-from gir.ops.base import Effect
+from gir.ops.base import Effect, Opaque
 from gir.ops.control import Together
 from gir.ops.dataflow import NoOp
 from gir.ops.sources import Input
@@ -103,14 +103,33 @@ def remove_idle_control_output(b: Edit, node: Node, pins: list[Pin]) -> bool:
 
 @remove_control_edges.rule(NoOp.of(...))
 def remove_no_op(b: Edit, node: Node) -> bool:
+    return _bypass(b, node, list(node.controls))
+
+
+def _only_waited_for(node: Node, memory: object) -> dict[str, Any] | None:
+    idle = node.followers and node.inputs and node.pure and not any(value.uses for value in node.outputs)
+    return {} if idle and not isinstance(node.op, Opaque) else None
+
+
+@remove_control_edges.rule(Search(_only_waited_for))
+def remove_unread_node(b: Edit, node: Node) -> bool:
+    """Such as the gradient of a network's input, which the updates only wait for."""
+    sources = [source for source in dict.fromkeys(node.sources()) if source.gated]
+    require(not any(source.op.branches for source in sources), "it is the pivot of a branch")
+    require(not any(value.fed for source in sources for value in source.outputs), "the caller feeds its operand")
+    return _bypass(b, node, sources)
+
+
+def _bypass(b: Edit, node: Node, sources: list[Node]) -> bool:
+    """Have the node's followers wait for these instead."""
     require(not node.pinned, "callers know it by name")
     followers = list(node.followers or ())
-    ordering.check_forwardable(list(node.controls), followers)
+    ordering.check_forwardable(sources, followers)
 
     def bypass() -> list[Node]:
         for follower in followers:
             others = [control for control in follower.controls if control is not node]
-            node.graph.set_controls(follower, [*others, *node.controls])
+            node.graph.set_controls(follower, [*others, *sources])
         b.relieved += node.graph.remove_unused([node])
         return followers
 

@@ -9,9 +9,14 @@ from gir.node import Node, Value
 from gir.ops.dataflow import Enter, Merge, Switch
 from gir.ops.sources import Identity, Input
 from gir.passes.registry import RuleSet
+from gir.patterns import wildcard
 from gir.types import Kind
 
-collapse_switches = RuleSet("collapse_switches", "Remove the side of a Switch that a constant never takes.")
+collapse_switches = RuleSet(
+    "collapse_switches", "Remove the side of a Switch that a constant never takes, and idle Switches."
+)
+
+_MAX_SEARCHED = 16
 
 
 def _decision(predicate: Value) -> bool | None:
@@ -84,8 +89,68 @@ def remove_constant_switch(b: Edit, node: Node) -> bool | None:
     taken = _decision(predicate)
     if taken is None or node.outputs[not taken].used:
         return None
-    b.replace(node.outputs[taken], _passed(b, data))
+    # A control edge cannot name one side of an outer Switch.
+    pivot = b.native("Identity", predicate) if predicate.op.branches else None
+    passed = _passed(b, data)
+    if pivot is not None and passed is not data:
+        passed.node.controls, b.drops_order = (*node.controls, pivot.node), True
+    b.replace(node.outputs[taken], passed)
     return True
+
+
+@collapse_switches.rule(Identity.of(wildcard().where(lambda x: x.op.branches)))
+def release_from_pivot(b: Edit, node: Node) -> bool | None:
+    """What waits for one side of a Switch need not, if its data, or its readers' other data, comes from that side."""
+    port = node.operands[0]
+    data, predicate = port.node.operands
+    if not node.followers or node.controls or port.node.controls or data.op.branches:
+        return None
+
+    def is_tied(other: Node) -> bool:
+        if other.inputs or not other.pure:
+            return _reads_side(other, predicate, port.index)
+        readers = [reader for value in other.outputs for reader in value.consumers]
+        return not (other.followers or other.pinned) and all(_reads_side(r, predicate, port.index) for r in readers)
+
+    released = [follower for follower in node.followers if is_tied(follower)]
+
+    def release() -> list[Node]:
+        for follower in released:
+            node.graph.set_controls(follower, [data.node if other is node else other for other in follower.controls])
+        b.relieved += node.graph.remove_unused([node])
+        return [node, *released]
+
+    b.then(release)
+    return bool(released) or None
+
+
+def _reads_side(node: Node, predicate: Value, side: int) -> bool:
+    above = [node]
+    for reader in above:
+        if len(above) <= _MAX_SEARCHED and not (
+            reader.op.joins or reader.op.frame_step or isinstance(reader.op, Input)
+        ):
+            for value in filter(None, reader.inputs):
+                if value.op.branches and value.index == side and value.node.operands[1] is predicate:
+                    return True
+                above += [value.node] if value.node.gated and not value.fed else []
+    return False
+
+
+@collapse_switches.rule(Switch.of(...))
+def merge_twin_switches(b: Edit, node: Node) -> list[Value | None] | None:
+    data, predicate = node.operands
+    if data.type.kind is Kind.REFERENCE or node.followers or node.pinned:
+        return None
+    for other, _ in min(data.uses, predicate.uses, key=len):
+        if other is not node and isinstance(other.op, Switch) and _key(other) == _key(node):
+            b.drops_order = True  # The twin waits for just the same.
+            return [new if old.used else None for old, new in zip(node.outputs, other.outputs, strict=True)]
+    return None
+
+
+def _key(switch: Node) -> object:
+    return switch.inputs, set(switch.controls), switch.device, any(value.fed for value in switch.outputs)
 
 
 @collapse_switches.rule(Merge.of(...))

@@ -83,7 +83,7 @@ def _identity_n(n: Reading) -> View:
 
 def make_if(b: Builder, selector: Value, branches: Sequence[Graph]) -> Node:
     captured = _captured(branches)
-    then, otherwise = (_as_function(branch, captured) for branch in branches)
+    then, otherwise = (as_function(branch, captured) for branch in branches)
     attrs = {"then_branch": then, "else_branch": otherwise, "Tout": [pin.value.dtype for pin in branches[0].outputs]}
     return _owning(b, "If", [selector, *captured], attrs, branches)
 
@@ -91,7 +91,7 @@ def make_if(b: Builder, selector: Value, branches: Sequence[Graph]) -> Node:
 def make_while(b: Builder, test: Graph, body: Graph, initial: Sequence[Value]) -> Node:
     """The node has further results, for the values that the graphs captured."""
     captured = _captured([test, body])
-    refs = {"cond": _as_function(test, captured), "body": _as_function(body, captured)}
+    refs = {"cond": as_function(test, captured), "body": as_function(body, captured)}
     for value in body.inputs[len(initial) :]:
         body.add_output(value, f"{value.name}_out")
     return _owning(b, "While", [*initial, *captured], refs, [test, body])
@@ -101,7 +101,8 @@ def _captured(graphs: Sequence[Graph]) -> list[Value]:
     return list(dict.fromkeys(value for graph in graphs for value in graph.captured))
 
 
-def _as_function(graph: Graph, captured: Sequence[Value]) -> FunctionRef:
+def as_function(graph: Graph, captured: Sequence[Value] = ()) -> FunctionRef:
+    """Move a nested graph to the library, with further arguments in place of these outer values."""
     with Edit(graph) as edit:
         arguments = [edit.add_input(f"captured{position}", value.type) for position, value in enumerate(captured)]
     for outer, argument in zip(captured, arguments, strict=True):
