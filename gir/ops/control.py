@@ -16,10 +16,11 @@ from gir.ops.indexing import with_size
 from gir.ops.sources import Identity, Input
 from gir.sizes import Dim
 from gir.tensor import Array
-from gir.types import Kind, Shape, Type, normalize_axis
+from gir.types import Kind, Type, normalize_axis
 
 if TYPE_CHECKING:
     from gir.builder import Builder
+    from gir.edit import Edit
     from gir.graph import Graph
     from gir.node import Node, Value
 
@@ -218,7 +219,7 @@ class Loop(Nested):
     body: Graph
     carried: int
     test: Graph | None = None
-    header: tuple[Shape, ...] = ()  # The shapes of those two arguments: () or (1,).
+    header: tuple[tuple[int, ...], ...] = ()  # The shapes of those two arguments: () or (1,).
     scanned: tuple[Sweep, ...] = ()
     gathered: tuple[Sweep, ...] = ()
     declared: tuple[Type, ...] = ()
@@ -295,7 +296,7 @@ class Loop(Nested):
         limit = len(scanned[0]) if scanned else np.inf if limit is None else limit.item()
         trips: list[list[Array]] = []
         while goes_on and len(trips) < limit and (self.test is None or truth(call(self.test, state)[0], False)):
-            header = [np.full(shape, fill) for shape, fill in zip(self.header, (len(trips), True), strict=False)]  # type: ignore[arg-type]
+            header = [np.full(shape, fill) for shape, fill in zip(self.header, (len(trips), True), strict=False)]
             results = call(self.body, [*header, *state, *(x[len(trips), ...] for x in scanned)])
             goes_on = not header or bool(results.pop(0).item())
             state = results[: self.carried]
@@ -333,7 +334,7 @@ class Together(Op):
 
 # What follows is emitted and never viewed: control flow whose bodies are still to be built, by these functions.
 
-Arm: TypeAlias = "Callable[[Builder], Sequence[Value]]"
+Arm: TypeAlias = "Callable[[Edit], Sequence[Value]]"
 
 
 class Choose(Op):

@@ -4,100 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from gir.dialects.nesting import Callee, nesting_of
+from gir.dialects.nesting import nesting_of
 from gir.edit import Edit
-from gir.errors import Decline, require
+from gir.errors import require
 from gir.graph import Graph
 from gir.node import Node, Value
 from gir.ops.base import Effect, Op
-from gir.ops.control import Conditional, If, Loop, give_to, is_private, passed_on
-from gir.ops.elementwise import Not
+from gir.ops.control import Conditional, Loop, is_private, passed_on
 from gir.ops.sources import Constant
 from gir.passes.registry import RuleSet
-from gir.splicing import replace_by_body
 
-simplify_control_flow = RuleSet(
-    "simplify_control_flow",
-    "Collapse branches on a constant, push constants into bodies, and drop what branches and loops need not pass.",
-)
+narrow_bodies = RuleSet("narrow_bodies", "Push constants into branches and loops, and drop what they need not pass.")
 
 _SMALL_BYTES = 256  # A constant that may be copied into each body.
 
 
-@simplify_control_flow.rule(Conditional.of(...))
-def collapse_constant_branch(b: Edit, node: Node, op: Conditional) -> bool | None:
-    selector, *arguments = node.operands
-    if selector.tensor is None:
-        return None
-    try:
-        chosen = op.chosen(selector.array())
-    except ValueError:
-        raise Decline("its condition is not one element") from None
-    inherited = {body for inner in chosen.nodes for body in inner.op.bodies if body.owner is inner}
-    replace_by_body(b, node, Callee(chosen), arguments)
-    if chosen.parent is None:
-        b.then(lambda: _settle_functions(b, op, inherited if chosen.owner is node else ()))
-    return True
-
-
-def _settle_functions(b: Edit, op: Conditional, inherited: Collection[Graph]) -> list[Node]:
-    """A private branch is gone, and what was private to one of its nodes is private to the copy."""
-    functions, nesting = b.model.functions, nesting_of(b.model)
-    for copy in b.added:
-        for body in filter(None, map(functions.get, nesting.functions_named_by(copy))):
-            give_to(copy if body in inherited else None, body)
-            copy.inferred = False
-    for body in op.bodies:
-        if body.owner is b.root and not b.root.alive:
-            del functions[body.name]
-    return []
-
-
-@simplify_control_flow.rule(If.of(...))
-def swap_negated_branches(b: Edit, node: Node, op: If) -> bool | None:
-    negation = node.operands[0].node
-    if not (isinstance(negation.op, Not) and negation.pure) or negation.controls:
-        return None
-    require(op.by_element or negation.output.shape == (), "its condition may not be a scalar")
-
-    def swap() -> list[Node]:
-        node.graph.set_input(node, 0, negation.operands[0])
-        node.graph.set_attrs(node, {"then_branch": node.attrs["else_branch"], "else_branch": node.attrs["then_branch"]})
-        b.relieved += node.graph.remove_unused([negation])
-        return [node]
-
-    b.then(swap)
-    return True
-
-
-@simplify_control_flow.rule(Conditional.of(...))
-def forward_common_result(b: Edit, node: Node, op: Conditional) -> list[Value | None] | None:
-    """A result that every branch takes from the same outer value, or that is the same constant in each."""
-    if node.effect > Effect.FRESH:
-        return None
-    found: list[Value | None] = []
-    for position, result in enumerate(node.outputs):
-        first, *others = (_from_outside(body.outputs[position].value, body, node.operands[1:]) for body in op.bodies)
-        if not result.used or first is None or not all(other and _same(first, other) for other in others):
-            found.append(None)
-        else:
-            found.append(b.constant(first.tensor) if first.tensor and first.node.graph in op.bodies else first)
-    b.relieved.append(node)
-    return found if any(found) else None
-
-
-def _from_outside(value: Value, body: Graph, arguments: Sequence[Value]) -> Value | None:
-    value = passed_on(value)
-    if value in body.inputs:
-        return arguments[body.inputs.index(value)]
-    return value if value.node.graph is not body or isinstance(value.op, Constant) else None
-
-
-def _same(a: Value, b: Value) -> bool:
-    return a is b or bool(a.tensor and b.tensor and a.tensor.equals(b.tensor))
-
-
-@simplify_control_flow.rule(Loop.of(...))
+@narrow_bodies.rule(Loop.of(...))
 def forward_invariant(b: Edit, node: Node, op: Loop) -> bool | None:
     """A value that no trip changes is still the first one after the loop."""
     positions = [position for position in op.invariants() if node.outputs[position].used]
@@ -109,7 +31,7 @@ def forward_invariant(b: Edit, node: Node, op: Loop) -> bool | None:
     return True
 
 
-@simplify_control_flow.rule(Conditional.of(...) | Loop.of(...))
+@narrow_bodies.rule(Conditional.of(...) | Loop.of(...))
 def push_into_body(b: Edit, node: Node, op: Conditional | Loop) -> bool | None:
     """A body reads an unchanging argument where it comes from: a constant, an outer value, or an earlier twin."""
     if not all(map(is_private, op.bodies)):
@@ -131,7 +53,13 @@ def push_into_body(b: Edit, node: Node, op: Conditional | Loop) -> bool | None:
                 moves.append((body.inputs[first + position], body.inputs[first + twin]))
     if not moves:
         return None
-    b.then(lambda: [_read_instead(inner, source, op) or node for inner, source in moves])
+
+    def push() -> list[Node]:
+        for inner, source in moves:
+            _read_instead(inner, source, op)
+        return [node]
+
+    b.then(push)
     return True
 
 
@@ -161,7 +89,7 @@ def _read_instead(argument: Value, source: Value, op: Op) -> None:
     body.redirect(argument, source, _working_uses(argument, op))
 
 
-@simplify_control_flow.rule(Conditional.of(...))
+@narrow_bodies.rule(Conditional.of(...))
 def drop_unused_ports(b: Edit, node: Node, op: Conditional) -> bool | None:
     if not all(map(is_private, op.bodies)):
         return None
@@ -184,7 +112,7 @@ def drop_unused_ports(b: Edit, node: Node, op: Conditional) -> bool | None:
     return True
 
 
-@simplify_control_flow.rule(Loop.of(...))
+@narrow_bodies.rule(Loop.of(...))
 def drop_dead_loop_values(b: Edit, node: Node, op: Loop) -> bool | None:
     """Carried values that only feed themselves, and gathered results that nothing reads."""
     if not all(map(is_private, op.bodies)):

@@ -65,7 +65,7 @@ def join_statically(b: Edit, op: JoinSequence, items: Value) -> Value:
 @remove_sequences.rule(SplitToSequence.of(...))
 def split_statically(b: Edit, node: Node, op: SplitToSequence) -> bool:
     """One Split for a sequence that is only read at constant positions."""
-    x, split = (*node.operands, None)[:2]
+    x, split = node.operands[0], node.operands[-1] if len(node.operands) > 1 else None
     require(op.keeps_axis or split is not None, "it drops the axis")
     readers = node.output.consumers
     at_constants = all(isinstance(r.op, SequenceAt) and r.operands[1].tensor is not None for r in readers)
@@ -83,6 +83,7 @@ def split_statically(b: Edit, node: Node, op: SplitToSequence) -> bool:
 @remove_sequences.rule(SequenceAt.of(SplitToSequence.of("x", keeps_axis=False).named("items"), "position"))
 def gather_from_split(b: Edit, x: Value, items: Value, position: Value) -> Value:
     require(position.shape == (), "the position may not be a scalar")
+    assert isinstance(items.op, SplitToSequence)
     return b(Gather(items.op.axis, wraps=True), x, position)
 
 

@@ -119,18 +119,18 @@ def _raise_loops(context: Context, graph: Graph) -> None:
         for frame, nodes in members.items():
             edit = Edit(graph, None, "raise_loop")
             try:
-                _raise_loop(context, edit, nodes)
+                _raise_loop(context, edit, frame[-1], nodes)
             except Decline as reason:
                 edit.discard()
                 context.note(f"the loop {frame[-1]!r} was not raised: {reason}")
 
 
-def _raise_loop(context: Context, edit: Edit, members: Sequence[Node]) -> None:
+def _raise_loop(context: Context, edit: Edit, name: str, members: Sequence[Node]) -> None:
     verdicts = [node for node in members if isinstance(node.op, dataflow.LoopCond)]
     require(len(verdicts) == 1, "it does not have exactly one LoopCond")
-    enters = [node for node in members if isinstance(node.op, dataflow.Enter)]
-    outer = {node.output: node.operands[0] for node in enters if node.op.invariant}
-    variables = [_variable(node, verdicts[0]) for node in enters if not node.op.invariant]
+    enters = {node: node.op for node in members if isinstance(node.op, dataflow.Enter)}
+    outer = {node.output: node.operands[0] for node, op in enters.items() if op.invariant}
+    variables = [_variable(node, verdicts[0]) for node, op in enters.items() if not op.invariant]
     exits = [node for variable in variables for node in variable.exits]
     steering = {*verdicts, *enters, *exits, *(variable.following for variable in variables)}
     steering.update(value.node for variable in variables for value in variable.current)
@@ -150,7 +150,7 @@ def _raise_loop(context: Context, edit: Edit, members: Sequence[Node]) -> None:
     test = _outline(edit, "test", arguments, outer, in_test, [verdict])
     body = _outline(edit, "body", arguments, outer, in_body, following, effects)
     loop = make_while(edit, test, body, [variable.first for variable in variables])
-    loop.name, loop.controls = enters[0].op.frame, tuple(dict.fromkeys(c for node in enters for c in node.controls))
+    loop.name, loop.controls = name, tuple(dict.fromkeys(c for node in enters for c in node.controls))
     pairs = [(node.output, result) for v, result in zip(variables, loop.outputs, strict=False) for node in v.exits]
     _replace(context, edit, pairs, members)
 

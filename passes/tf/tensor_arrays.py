@@ -70,12 +70,15 @@ def _reached(first: Value) -> list[Value]:
 def _replace(context: Context, node: Node, array: Node) -> None:
     edit = Edit(node.graph, node, "array_to_list")
     edit.changes_types = edit.drops_order = True
-    if node is array:
+    op, made_by = node.op, array.op
+    assert isinstance(made_by, lists.NewArray)
+    if not isinstance(op, lists.ArrayAccess):
         anchor = edit.native("Identity", node.operands[0])
-        edit.replace(node.outputs[1], edit(lists.NewList(array.op.dtype), anchor, node.operands[1]))
+        edit.replace(node.outputs[1], edit(lists.NewList(made_by.dtype), anchor, node.operands[1]))
     else:
         anchor = edit.native("Identity", node.operands[1])
-        for old, new in zip(node.outputs, _access(edit, node.op.action, anchor, node.operands[2:], array), strict=True):
+        fixed_size = None if made_by.grows else array.operands[0]
+        for old, new in zip(node.outputs, _access(edit, op.action, anchor, node.operands[2:], fixed_size), strict=True):
             edit.replace(old, new)
     anchor.node.controls = node.controls
     for made in edit.pending:
@@ -84,21 +87,20 @@ def _replace(context: Context, node: Node, array: Node) -> None:
     context.trace.commit(edit)
 
 
-def _access(b: Edit, action: lists.ListOp, items: Value, operands: Sequence[Value], array: Node) -> list[Value]:
+def _access(b: Edit, action: lists.ListOp, items: Value, operands: Sequence[Value], size: Value | None) -> list[Value]:
     if isinstance(action, lists.ListSet):
-        action = lists.ListSet(array.op.grows)
-    elif isinstance(action, lists.ListGather) and _spans(operands[0], items, array):
+        action = lists.ListSet(grows=size is None)
+    elif isinstance(action, lists.ListGather) and _spans(operands[0], items, size):
         action, operands = lists.ListStack(action.dtype), operands[1:]
-    elif isinstance(action, lists.ListScatter) and _spans(operands[0], items, array) and not b.root.controls:
+    elif isinstance(action, lists.ListScatter) and _spans(operands[0], items, size) and not b.root.controls:
         return [b(lists.ListOf, operands[1])]
     return b.results(action, items, *operands)
 
 
-def _spans(indices: Value, items: Value, array: Node) -> bool:
-    """Whether the indices are all those of the list, in order."""
-    size = array.operands[0]
+def _spans(indices: Value, items: Value, size: Value | None) -> bool:
+    """Whether the indices are all those of the list, in order. `size` is None for an array that grows."""
     if indices.tensor is not None:
-        return not array.op.grows and size.tensor is not None and indices.ints() == tuple(range(size.item()))
+        return size is not None and size.tensor is not None and indices.ints() == tuple(range(size.item()))
     if not isinstance(indices.op, Range):
         return False
     start, limit, step = map(passed_on, indices.node.operands)
@@ -106,6 +108,6 @@ def _spans(indices: Value, items: Value, array: Node) -> bool:
         return False
     if isinstance(limit.op, lists.ListLength):
         return passed_on(limit.node.operands[0]) is passed_on(items)
-    return not array.op.grows and (
+    return size is not None and (
         limit is size or (limit.shape == size.shape == () and limit.entries() == size.entries())
     )

@@ -46,7 +46,8 @@ def _loop(n: Reading) -> View:
     # The runtime passes these two as scalars or as vectors, as the body declares them.
     header = tuple((1,) if value.node.attrs["type"].shape else () for value in body.inputs[:2])
     gathered = (Sweep(),) * (count - len(initial))
-    return Loop(body, len(initial), header=header, gathered=gathered), n.get(0), n.get(1), *initial
+    operands = (n.get(0), n.get(1), *initial)
+    return Loop(body, len(initial), header=header, gathered=gathered), *operands
 
 
 @onnx.views("Scan")
@@ -60,12 +61,8 @@ def _scan(n: Reading) -> View:
         return tuple(Sweep(axis, bool(back)) for axis, back, _ in zip(axes, directions, range(length), strict=True))
 
     scanned, gathered = sweeps("input", n["num_scan_inputs"]), sweeps("output", count - carried)
-    return (
-        Loop(_body(n, "body", len(n.inputs), count), carried, scanned=scanned, gathered=gathered),
-        None,
-        None,
-        *n.inputs,
-    )
+    operands = (None, None, *n.inputs)
+    return Loop(_body(n, "body", len(n.inputs), count), carried, scanned=scanned, gathered=gathered), *operands
 
 
 @onnx.emits(Choose)

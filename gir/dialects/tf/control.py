@@ -69,7 +69,8 @@ def _while(n: Reading) -> View:
     n.ignore("parallel_iterations")
     count = len(n.inputs)
     body, test = _body(n, n["body"], count, count), _body(n, n["cond"], count, 1)
-    return Loop(body, count, test, declared=_declared(n)), None, None, *n.inputs
+    operands = (None, None, *n.inputs)
+    return Loop(body, count, test, declared=_declared(n)), *operands
 
 
 @tf.views("IdentityN")

@@ -72,8 +72,9 @@ def _new_array(n: Reading) -> View:
 
 
 def _access(n: Reading, action: lists.ListOp, *extra: Value) -> View:
-    handle, *operands, flow = n.inputs
-    return lists.ArrayAccess(action), handle, flow, *operands, *extra
+    handle, *middle, flow = n.inputs
+    operands = (handle, flow, *middle, *extra)
+    return lists.ArrayAccess(action), *operands
 
 
 tf.views("TensorArraySizeV3")(lambda n: _access(n, lists.ListLength()))
