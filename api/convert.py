@@ -11,6 +11,7 @@ from gir.api.optimize import Report, optimize
 from gir.errors import GirError
 from gir.model import DEFAULT_OPSET, NEWEST_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
+from gir.ops.lists import NewArray
 from gir.ops.sources import Input
 from gir.ops.state import Variable
 from gir.passes.pipeline import Step
@@ -61,7 +62,10 @@ def convert_with_report(
     inputs_named, outputs_named = options.get("inputs", ()), options.get("outputs", ())
     first = optimize(model, trace=trace, target_format=target.name, **options | {"strip_debug": True})
     if not options.get("strip_debug") and any(trace.fired[rule.name] for rule in strip_debug.rules):
-        first.notes.append("assertions and prints were left out, since ONNX has none")
+        first.notes.append("assertions, numeric checks and prints were left out, since ONNX has none")
+    has_flow = (node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph)
+    if model.dialect.name == "tf" and any(has_flow):
+        optimize(model, passes=["raise_control_flow", "simplify"], trace=trace, target_format=target.name)
     _refuse_state(model)
     interface = interface_of(model, inputs_named, outputs_named)
     _check_distinct(interface)

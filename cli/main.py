@@ -7,6 +7,8 @@ import gc
 import importlib
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import gir
 
@@ -25,26 +27,27 @@ COMMANDS = {
     "partition": "cut a model into accelerator segments",
     "passes": "list the passes and their parameters",
 }
+_OPEN_FILES = 10240
 
 
 def main() -> None:
-    _finish(dispatch(sys.argv[1:]))
+    _as_process(dispatch)
 
 
 def transform_graph() -> None:
-    _finish(run_command("transform", "transform_graph", sys.argv[1:]))
+    _as_process(partial(run_command, "transform", "transform_graph"))
 
 
 def summarize_graph() -> None:
-    _finish(run_command("summarize_graph", "summarize_graph", sys.argv[1:]))
+    _as_process(partial(run_command, "summarize_graph", "summarize_graph"))
 
 
 def compare_graphs() -> None:
-    _finish(run_command("compare_graphs", "compare_graphs", sys.argv[1:]))
+    _as_process(partial(run_command, "compare_graphs", "compare_graphs"))
 
 
 def freeze_graph() -> None:
-    _finish(run_command("freeze", "freeze_graph", sys.argv[1:]))
+    _as_process(partial(run_command, "freeze", "freeze_graph"))
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -108,6 +111,18 @@ def run_command(module_name: str, program: str, arguments: list[str]) -> int:
     return status or 0
 
 
-def _finish(status: int) -> None:
-    gc.freeze()  # Freeing a large graph object by object would only delay the exit.
+def _as_process(command: Callable[[list[str]], int]) -> None:
+    """Run a command with the settings that suit a short process, but not a library."""
+    gc.set_threshold(200_000)  # Frequent scans of a large graph for cycles would only cost time.
+    if sys.argv[1:2] != ["run"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while numpy starts.
+    if sys.platform != "win32":
+        import resource
+
+        # Some exporters write a file for each weight, and all stay open.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < _OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard > 0 else _OPEN_FILES, hard))
+    status = command(sys.argv[1:])
+    gc.freeze()  # So would freeing it object by object.
     sys.exit(status)

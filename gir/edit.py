@@ -284,8 +284,7 @@ class Edit(Builder):
     def _hand_over(self, node: Node, moves: list[_Move]) -> None:
         heirs = [move.new.node for move in moves] + [control for move in moves for control in move.controls]
         for follower in list(node.followers or ()):
-            node.graph.set_controls(follower, [control for control in follower.controls if control is not node])
-            node.graph.set_controls(follower, ordering.wait_for(follower, heirs))
+            node.graph.replace_control(follower, node, ordering.not_implied(follower, heirs))
             self.affected.append(follower)
         for pin in node.pins:
             if pin.target is node and (pin.keeps or heirs[0] in self.added or pin.role == "colocation"):

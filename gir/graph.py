@@ -182,8 +182,9 @@ class Graph:
         for value in node.outputs:
             if value.label and self._values_by_label.get(value.label) is value:
                 del self._values_by_label[value.label]
-            if value.fed or node.op_type in self.dialect.input_op_types:
-                self.inputs = [other for other in self.inputs if other is not value]
+            if (value.fed or node.op_type in self.dialect.input_op_types) and value in self.inputs:
+                self.inputs = self.inputs.copy()  # A caller may be going through the list.
+                self.inputs.remove(value)
         node.alive = False
         self._changed()
 
@@ -246,6 +247,18 @@ class Graph:
         self._unlink(node)
         node.controls = tuple(dict.fromkeys(controls))
         self._link(node)
+        self.touch(node)
+
+    def replace_control(self, node: Node, old: Node, new: Iterable[Node]) -> None:
+        """Swap one control edge for others, without going through the rest; a NoOp may have thousands."""
+        assert old.followers is not None
+        del old.followers[node]
+        added = tuple(control for control in new if node not in (control.followers or ()))
+        for control in added:
+            control.followers = control.followers or {}
+            control.followers[node] = None
+        place = node.controls.index(old)
+        node.controls = node.controls[:place] + added + node.controls[place + 1 :]
         self.touch(node)
 
     def redirect(self, old: Value, new: Value, uses: Iterable[tuple[Node, int]]) -> None:

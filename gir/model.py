@@ -74,6 +74,9 @@ class Model:
             if dangling := graph.dangling_inputs():
                 listed = "; ".join(f"{node.title!r} reads {name!r}" for node, name in dangling[:5])
                 raise GirError(f"{len(dangling)} input(s) name a tensor that does not exist: {listed}")
+            for name, stand_in in graph.missing.items():
+                if stand_in.pinned:
+                    raise GirError(f"the output {name!r} of the graph {graph.name!r} does not exist")
             graph.sorted()
 
     def forget_types(self) -> None:

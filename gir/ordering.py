@@ -52,5 +52,9 @@ def check_forwardable(controls: list[Node], readers: Collection[Node]) -> None:
 
 def wait_for(node: Node, controls: Collection[Node]) -> list[Node]:
     """The node's controls with these added, less those that its inputs already imply."""
-    implied = {value.node for value in node.inputs if value is not None} if not node.op.joins else set()
-    return [control for control in dict.fromkeys((*node.controls, *controls)) if control not in implied]
+    return not_implied(node, (*node.controls, *controls))
+
+
+def not_implied(node: Node, controls: Collection[Node]) -> list[Node]:
+    implied = {value.node for value in node.inputs if value is not None} if node.inputs and not node.op.joins else ()
+    return [control for control in dict.fromkeys(controls) if control not in implied]

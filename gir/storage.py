@@ -40,9 +40,9 @@ class File:
         if size == 0:
             return memoryview(b"")
         slack = start % mmap.ALLOCATIONGRANULARITY
-        return memoryview(mmap.mmap(self.descriptor, size + slack, offset=start - slack, access=mmap.ACCESS_READ))[
-            slack:
-        ]
+        mapping = mmap.mmap(self.descriptor, size + slack, offset=start - slack, access=mmap.ACCESS_READ)
+        # A mapping holds a descriptor, of which there are too few for every small tensor to keep one.
+        return memoryview(mapping[slack:]) if size < SMALL else memoryview(mapping)[slack:]
 
     def whole(self) -> Span:
         return Span(self, 0, self.size)

@@ -134,6 +134,8 @@ class Onnx(Dialect):
         if schema is None or not schema.outputs or node.subgraphs:
             return [Type()] * len(node.outputs)
         given = dict(schema.variables(node.inputs))
+        if "classlabels_strings" in schema.attr_kinds and node.op_type.endswith("Classifier"):
+            given[schema.outputs[0]] = Type(dtypes.string if node.attrs.get("classlabels_strings") else dtypes.int64)
 
         def result(variable: str) -> Type:
             if variable in given:
