@@ -170,6 +170,10 @@ TF_CASES = {
     "softmax": lambda tf, x: [tf.nn.softmax(x), tf.nn.log_softmax(x)],
     "batched product": lambda tf, x: tf.matmul(x, random(8, 3, 7), adjoint_a=True, adjoint_b=True),
     "einsum": lambda tf, x: tf.einsum("abcd,de->aecb", x, random(4, 3)),
+    "projections": lambda tf, x: [
+        tf.einsum("abcd,fde->abcef", x, random(2, 4, 3)),
+        tf.einsum("abcd,dec->abe", x, random(4, 3, 7)),
+    ],
     "crop and resize": lambda tf, x: [
         tf.image.crop_and_resize(
             x, floats([0.1, 0.2, 0.8, 0.9], [1.2, -0.1, 0, 0.7]), [1, 0], size, extrapolation_value=7

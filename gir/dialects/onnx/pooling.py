@@ -21,14 +21,14 @@ def _view(n: Reading, kind: type[Pool], **parameters: Any) -> View:
     op = kind(**read_window(n, len(kernel)), kernel=kernel, **parameters)
     automatic = isinstance(op.padding, str)
     require(not automatic or auto_pad_is_reliable(op, kernel, 1), "the runtimes disagree on its padding")
-    if not n.get("ceil_mode") or automatic:
-        return op, n[0]
-    op, space = op.replace(ceil_mode=True), op.space_of(n[0])
-    require(not (op.dilated and parameters.get("counts_padding")), "the runtimes disagree on what it counts")
-    if n.opset < 22:
+    op, space = op.replace(ceil_mode=bool(n.get("ceil_mode")) and not automatic), op.space_of(n[0])
+    result = op.result_space(space, kernel)  # Declines if the window is larger than the data.
+    miscounts = op.ceil_mode and op.dilated and parameters.get("counts_padding")
+    require(not miscounts, "the runtimes disagree on what it counts")
+    if op.ceil_mode and n.opset < 22:
         axes = zip(space, op.pads(space, kernel), op.extents(kernel), op.strides, strict=True)
         counts = tuple(ceil_divide(size + sum(pads) - extent, stride) + 1 for size, pads, extent, stride in axes)
-        require(counts == op.result_space(space, kernel), "ONNX's checker and runtime disagree on its last window")
+        require(counts == result, "ONNX's checker and runtime disagree on its last window")
     return op, n[0]
 
 
