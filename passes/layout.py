@@ -14,12 +14,13 @@ from gir.ops.base import Op, Perm
 from gir.ops.bookkeeping import ShapeN
 from gir.ops.convolution import BiasAdd
 from gir.ops.gradients import BiasAddGrad
-from gir.ops.shapes import Shape, Transpose, inverse
+from gir.ops.resize import Resize
+from gir.ops.shapes import Shape, Transpose
 from gir.ops.spatial import to_channels_first, to_channels_last
 from gir.passes import layout_flips
 from gir.passes.layout_flips import Flip, Planner, channels_last, data_rank
 from gir.passes.layout_regions import Cost, Region, nominal_bytes
-from gir.passes.layout_webs import Arrangement, Web, link_perm, order, permute, rearrange
+from gir.passes.layout_webs import Arrangement, Web, link_perm, order, rearrange
 from gir.passes.registry import Context, RuleSet, graph_pass
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ class Wishes:
 
     def penalty(self, flip: Flip, op: Op) -> Cost | None:
         """A kernel that is given its slower layout is charged for transposing its own operands and results."""
+        if isinstance(op, Resize):  # It names axes, not a format, but runtimes resize best with the channels first.
+            return Cost() if channels_last(flip.node.op) or not op.channels_last else None
         if channels_last(op) is None or not self.any:
             return Cost() if channels_last(op) == channels_last(flip.node.op) else None
         rule = self.rule(flip.node)
@@ -109,9 +112,10 @@ class Wishes:
         return Cost(bytes=moved, operators=1 + len(flip.moving) * bool(moved))
 
     def displeased(self, node: Node) -> bool:
-        if channels_last(node.op) is None or data_rank(node) < 3 or _only_follows(node.op):
+        op = node.op
+        if channels_last(op) is None or data_rank(node) < 3 or _only_follows(op) or isinstance(op, Resize):
             return False
-        rule, name = self.rule(node), layout_name(node.op)
+        rule, name = self.rule(node), layout_name(op)
         return name not in rule.supports or rule.prefers not in (None, name)
 
     def overruled(self, node: Node) -> bool:
@@ -162,7 +166,7 @@ class _Solver:
             if (web.root, web.arrangements[source], link) not in reached:
                 region = Region(link, self._planner, self._wishes.penalty)
                 region.grow_from_web(web, source)
-                reached.update(_both_ways(region, link))
+                reached |= region.reached
                 changed |= self._apply(region)
         return changed
 
@@ -174,22 +178,23 @@ class _Solver:
         flips = region.solve() if region.flips else []
         if not flips:
             return False
-        rank = len(flips[0].perm)
         touched: list[Node] = []
         # Producers go first, so that their readers find the flipped values.
         for flip in sorted(flips, key=lambda flip: self._positions.get(flip.node, 0)):
-            touched += self._flip(flip.node, flip.perm)
+            touched += self._flip(flip)
         tidied: set[Value] = set()
         for node in touched:
-            if node.alive and len(link_perm(node) or ()) == rank and node.output not in tidied:
-                tidied.update(self._tidy(Web(node.output, rank, self._graph)).arrangements)
+            if node.alive and (link := link_perm(node)) is not None and node.output not in tidied:
+                tidied.update(self._tidy(Web(node.output, len(link), self._graph)).arrangements)
         return True
 
-    def _flip(self, node: Node, perm: Perm) -> Iterable[Node]:
+    def _flip(self, planned: Flip) -> Iterable[Node]:
         """Returns the nodes around which transposes may now cancel."""
+        node = planned.node
         edit = Edit(self._graph, node, _RULE)
         try:
-            flip = self._planner.plan(node, perm) if node.alive else None  # Its operands have changed.
+            # Its operands have changed since.
+            flip = self._planner.plan(node, planned.move, len(planned.perm)) if node.alive else None
             if flip is None:
                 raise Decline("it cannot work on transposed data")
             layout_flips.apply(flip, edit, self._context.trace)
@@ -227,11 +232,3 @@ class _Solver:
 
 def _is_current(web: Web) -> bool:
     return all(node is None or (node.alive and value.node.alive) for node, value in web.members())
-
-
-def _both_ways(region: Region, perm: Perm) -> Iterable[tuple[Value, Arrangement, Perm]]:
-    """A region is the same from whichever of its transposes it is grown."""
-    back = inverse(perm)
-    for root, under_0 in region.reached:
-        yield root, under_0, perm
-        yield root, permute(under_0, perm), back

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from gir.builder import Builder
 from gir.edit import Edit
-from gir.errors import Decline, require
+from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops.base import Effect, Op, Perm, Role
 from gir.ops.indexing import Gather
-from gir.ops.shapes import Transpose, Unsqueeze, inverse
+from gir.ops.shapes import Squeeze, Transpose, Unsqueeze, inverse
 from gir.ops.spatial import Spatial
 from gir.ordering import wait_for
-from gir.passes.layout_webs import arrangement_of, locate, order, perm_between, permute, rearrange
+from gir.passes.layout_webs import arrangement_of, at_rank, locate, order, perm_between, permute, rearrange
 from gir.trace import Trace
 from gir.types import Kind, pad_rank
 
@@ -31,11 +31,16 @@ def data_rank(node: Node) -> int:
 
 class Flip(NamedTuple):
     node: Node
-    perm: Perm
+    move: Perm  # What was asked for, perhaps at another rank.
+    perm: Perm  # For the operands.
     op: Op  # What the node becomes.
     operands: list[tuple[Value | None, Role]]
     results: list[tuple[Value, Role]]
     moving: list[Value]  # The operands and results that have the full rank, are not constant, and are transposed.
+
+    def perm_of(self, value: Value) -> Perm:
+        changes_rank = value.node is self.node and isinstance(self.op, Squeeze | Unsqueeze)
+        return known(at_rank(self.move, value.rank), "the move") if changes_rank else self.perm
 
     def having(self, role: Role) -> Iterator[Value]:
         return (value for value, its_role in self.operands if value is not None and its_role is role)
@@ -48,22 +53,40 @@ class Planner:
         self.stuck: set[Node] = set()
         self._buildable: dict[Hashable, bool] = {}
 
-    def plan(self, node: Node, perm: Perm) -> Flip | None:
+    def plan(self, node: Node, move: Perm, rank: int) -> Flip | None:
         try:
-            flip = _plan(node, perm) if node not in self.stuck else None
+            flip = None if node in self.stuck else _plan_between_ranks(node, move) or _plan(node, move, rank)
         except (Decline, ValueError, IndexError):  # The last two: axes that do not fit this rank.
             return None
         if flip is None:
             return None
         kinds = [value and (value.dtype, value.tensor is None) for value, _ in flip.operands]
-        key = node if any(flip.having(Role.PER_AXIS)) else node.op_type, perm, flip.op, len(node.outputs), *kinds
+        key = node if any(flip.having(Role.PER_AXIS)) else node.op_type, flip.perm, flip.op, len(node.outputs), *kinds
         if key not in self._buildable:
             self._buildable[key] = _can_build(flip)
         return flip if self._buildable[key] else None
 
 
-def _plan(node: Node, perm: Perm) -> Flip | None:
-    op, rank = node.op, len(perm)
+def _plan_between_ranks(node: Node, move: Perm) -> Flip | None:
+    """TensorFlow's 1-D layers are 2-D ones between nodes that add and drop a spatial axis."""
+    op = node.op
+    if not isinstance(op, Squeeze | Unsqueeze) or not op.axes or not node.pure or node.operands[0].tensor is not None:
+        return None
+    x, result = node.operands[0], node.output
+    wide, narrow = (at_rank(move, rank) for rank in sorted((x.rank, result.rank), reverse=True))
+    if wide is None or narrow is None:
+        return None
+    ones = [axis % len(wide) for axis in op.axes]
+    kept = [axis for axis in wide if axis not in ones]
+    if tuple(map(sorted(kept).index, kept)) != narrow:
+        return None
+    flipped = op.replace(axes=tuple(sorted(map(wide.index, ones))))
+    perm = wide if isinstance(op, Squeeze) else narrow
+    return Flip(node, move, perm, flipped, [(x, Role.DATA)], [(result, Role.DATA)], [x, result])
+
+
+def _plan(node: Node, move: Perm, rank: int) -> Flip | None:
+    op, perm = node.op, known(at_rank(move, rank), "the move")
     if type(op).permuted is Op.permuted or op.effects() is not Effect.PURE or any(v.fed for v in node.outputs):
         return None
     if (permuted := op.permuted(perm, *node.operands)) is None:
@@ -81,7 +104,7 @@ def _plan(node: Node, perm: Perm) -> Flip | None:
     require(all(value in full for value, role in results if role is Role.DATA), "a result has another rank")
     require(not any(value in full for value, role in operands if role is not Role.DATA), "an operand has two roles")
     moving = [value for value in dict.fromkeys(full) if value.tensor is None or value.node is node]
-    return Flip(node, perm, permuted.op, operands, results, moving)
+    return Flip(node, move, perm, permuted.op, operands, results, moving)
 
 
 def _can_build(flip: Flip) -> bool:
@@ -129,7 +152,7 @@ def _broadcast_operand(b: Builder, value: Value, perm: Perm) -> Value:
 
 def apply(flip: Flip, edit: Edit, trace: Trace) -> None:
     """Replace the node by its flipped form between transposes, looking through those that are there already."""
-    node, perm, back = flip.node, flip.perm, inverse(flip.perm)
+    node, perm = flip.node, flip.perm
 
     def transposed(value: Value) -> Value:
         root, own, present = locate(value, len(perm), node.graph)
@@ -141,6 +164,7 @@ def apply(flip: Flip, edit: Edit, trace: Trace) -> None:
     for (old, role), new in zip(flip.results, results, strict=False):
         if old.used or not edit.replacements:
             if role is not Role.FIXED:
+                back = inverse(flip.perm_of(old))
                 new = edit(Transpose(back), new) if role is Role.DATA else edit(Gather(0), new, list(back))
             edit.replace(old, new)
     name, followers = node.name, list(node.followers or ())

@@ -8,7 +8,7 @@ from gir.edit import Edit
 from gir.errors import Decline, GirError
 from gir.node import Node, Value
 from gir.ops.base import Perm, Role
-from gir.ops.shapes import Transpose, inverse
+from gir.ops.shapes import Squeeze, Transpose, Unsqueeze, inverse
 from gir.ops.spatial import to_channels_first, to_channels_last
 from gir.passes.layout_flips import channels_last
 from gir.passes.layout_webs import link_perm, permute
@@ -57,21 +57,36 @@ def _channel_axis(start: Value, rank: int) -> int | None:
     axes: dict[Value, Perm] = {start: tuple(range(rank))}  # Which of the start's axes each axis is.
     pending = [start]
     for value in pending:
+        rank = len(axes[value])
         for node in (value.node, *value.consumers):
             found: dict[Value, Perm] = {}
             if (perm := link_perm(node)) is not None and value is node.output:
                 found[node.operands[0]] = permute(axes[value], inverse(perm))
             elif perm is not None and len(perm) == rank:
                 found[node.output] = permute(axes[value], perm)
+            elif isinstance(node.op, Squeeze | Unsqueeze):
+                found = _across(node, node.op, value, axes[value])
             elif value in (data := list(_data(node, rank))):
                 if (last := channels_last(node.op)) is not None:
                     return axes[value][-1 if last else 1]
                 found = dict.fromkeys(data, axes[value])
             for other in found:
-                if other not in axes:
+                if other not in axes and len(found[other]) > 2:
                     axes[other] = found[other]
                     pending.append(other)
     return None
+
+
+def _across(node: Node, op: Squeeze | Unsqueeze, value: Value, axes: Perm) -> dict[Value, Perm]:
+    """The value on the other side of a node that adds or drops axes of size 1, with its axes; -1 is a new one."""
+    x, result = node.operands[0], node.output
+    wide, narrow = (x, result) if isinstance(op, Squeeze) else (result, x)
+    if not op.axes or wide.shape is None or value not in (wide, narrow):
+        return {}
+    ones, rest = [axis % wide.rank for axis in op.axes], iter(axes)
+    if value is wide:
+        return {narrow: tuple(axis for position, axis in enumerate(axes) if position not in ones)}
+    return {wide: tuple(-1 if position in ones else next(rest) for position in range(wide.rank))}
 
 
 def _data(node: Node, rank: int) -> Iterator[Value]:

@@ -84,45 +84,49 @@ class Region:
         self.flips: list[Flip] = []
         self.labels: list[int] = []  # The present ones.
         self.webs: dict[Value, Web] = {}  # By each of their values.
-        self.reached: set[tuple[Value, Arrangement]] = set()  # Webs by their roots, with the arrangement of label 0.
+        self.reached: set[tuple[Value, Arrangement, Perm]] = set()  # Transposes, by their web's root and operand.
         self._perms = perm, inverse(perm)  # What a flip from each label applies.
         self._planner, self._penalty = planner, penalty
         self._index: dict[Node, int] = {}
-        self._refused: set[tuple[Node, int]] = set()
+        self._refused: set[tuple[Node, int, int]] = set()
 
     def grow_from_node(self, node: Node) -> None:
-        self._join(node, 0, None)
+        self._join(node, 0, len(self._perms[0]), None)
         self._grow()
 
     def grow_from_web(self, web: Web, value: Value) -> None:
         """The value is taken to have label 0."""
         self.webs.update(dict.fromkeys(web.arrangements, web))
-        self._spread(web, web.arrangements[value])
+        self._spread(web, web.arrangements[value], self._perms[0])
         self._grow()
 
     def _grow(self) -> None:
         for flip, label in zip(self.flips, self.labels, strict=True):  # Both lengthen meanwhile.
             for value in flip.moving:
+                perm = flip.perm_of(value)
                 if (web := self.webs.get(value)) is None:
-                    web = Web(value, len(flip.perm), flip.node.graph)
+                    web = Web(value, len(perm), flip.node.graph)
                     self.webs.update(dict.fromkeys(web.arrangements, web))
                 present = web.arrangements[value]
-                self._spread(web, permute(present, flip.perm) if label else present)
+                if label:
+                    self._spread(web, permute(present, perm), inverse(perm))
+                else:
+                    self._spread(web, present, perm)
 
-    def _spread(self, web: Web, under_0: Arrangement) -> None:
-        if (web.root, under_0) not in self.reached:
-            self.reached.add((web.root, under_0))
-            choices = under_0, permute(under_0, self._perms[0])
+    def _spread(self, web: Web, under_0: Arrangement, perm: Perm) -> None:
+        if (web.root, under_0, perm) not in self.reached:
+            choices = under_0, permute(under_0, perm)
+            self.reached.update([(web.root, under_0, perm), (web.root, choices[1], inverse(perm))])
             for node, value in web.members() if choices[0] != choices[1] else ():
                 if node is not None and node.graph is web.graph and web.arrangements[value] in choices:
-                    self._join(node, choices.index(web.arrangements[value]), value)
+                    self._join(node, choices.index(web.arrangements[value]), len(perm), value)
 
-    def _join(self, node: Node, label: int, through: Value | None) -> None:
-        if node in self._index or (node, label) in self._refused:
+    def _join(self, node: Node, label: int, rank: int, through: Value | None) -> None:
+        if node in self._index or (node, label, rank) in self._refused:
             return
-        flip = self._planner.plan(node, self._perms[label])
+        flip = self._planner.plan(node, self._perms[label], rank)
         if flip is None or self._penalty(flip, flip.op) is None:
-            self._refused.add((node, label))
+            self._refused.add((node, label, rank))
         elif through is None or through in flip.moving:
             self._index[node] = len(self.flips)
             self.flips.append(flip)
@@ -173,14 +177,14 @@ class Region:
             index = self._index.get(node, -1) if node else -1
             if index >= 0 and value in self.flips[index].moving:
                 label = self.labels[index]
-                taken += (now, index, label), (permute(now, self.flips[index].perm), index, 1 - label)
+                taken += (now, index, label), (permute(now, self.flips[index].perm_of(value)), index, 1 - label)
             else:
                 taken += (now, -1, 0), (now, -1, 1)
         operator = Cost(operators=1)
         if _serves_quantization(web):
             operator = Cost(operators=1, parted=1) if len(present) == 1 else Cost(operators=1, left_parted=1)
         yield from _shared(taken, operator)
-        copy = Cost(bytes=nominal_bytes(web.root, len(self._perms[0])))
+        copy = Cost(bytes=nominal_bytes(web.root, len(web.arrangements[web.root])))
         yield from _shared([(order(arrangement), index, label) for arrangement, index, label in taken], copy)
 
 

@@ -18,6 +18,16 @@ from gir.types import Kind
 Arrangement: TypeAlias = tuple[int | None, ...]
 
 
+def at_rank(move: Perm, rank: int) -> Perm | None:
+    """The same move for another rank, if it is one of the channels. At rank 3 its direction cannot be told."""
+    if rank == len(move):
+        return move
+    for direction in (to_channels_first, to_channels_last) if len(move) > 3 and rank > 2 else ():
+        if move == direction(len(move)):
+            return direction(rank)
+    return None
+
+
 def permute(items: Sequence[Any], perm: Perm) -> tuple[Any, ...]:
     return tuple([items[axis] for axis in perm])
 

@@ -10,10 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from referees import assert_same, check_optimize, onnx_model, random, run, tensorflow, tf_graph
+from referees import assert_same, check_convert, check_optimize, onnx_model, random, run, tensorflow, tf_graph
 
 import gir
 from gir import mincut
+from gir.api.grappler import optimize_graph
 
 ALONE = ["layout"]
 FIRST, LAST = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"
@@ -264,6 +265,27 @@ def test_nodes_placed_on_the_cpu_stay_nhwc(options):
     assert found == {True: b"NHWC", False: b"NCHW"}
 
 
+def test_one_dimensional_layers_share_a_layout():
+    def build(tf, x):
+        for _ in range(3):
+            y = tf.nn.conv1d(tf.pad(x, [[0, 0], [2, 0], [0, 0]]), random(3, 4, 4), 1, "VALID")
+            x = tf.concat([x[:, :, :2], tf.nn.max_pool1d(tf.tanh(y), 2, 1, "SAME")[:, :, 2:]], 2)
+        return x
+
+    message, feeds = tf_graph(build, x=("float32", [None, 9, 4])), {"x": random(2, 9, 4)}
+    assert count(laid_out(message, feeds, device="gpu"), "Transpose") == 2
+    assert check_convert(message, feeds, tolerance=1e-4)["Transpose"] == 2
+    converted = gir.convert(gir.load(message), "onnx", outputs=["y"], inputs_as="nchw", outputs_as="nchw")
+    assert "Transpose" not in converted.operator_counts()
+    (got,) = run(gir.to_message(converted), {"x:0": feeds["x"].transpose(0, 2, 1)})
+    assert_same([got.transpose(0, 2, 1)], run(message, feeds), 1e-4)
+
+
+def test_a_converted_network_has_one_transpose():
+    message = tf_graph(network, x=("float32", [None, 8, 9, 3]))
+    assert check_convert(message, {"x": random(2, 8, 9, 3)}, tolerance=1e-4)["Transpose"] == 1
+
+
 def test_three_dimensional_and_transposed_convolutions():
     def build(tf, x):
         x = tf.nn.max_pool3d(tf.nn.conv3d(x, random(2, 2, 2, 3, 4), [1] * 5, "SAME"), 2, 1, "VALID")
@@ -273,6 +295,16 @@ def test_three_dimensional_and_transposed_convolutions():
     result = laid_out(tf_graph(build, **feeds), feeds, device="gpu")
     assert formats(result) == ["NCDHW"] * 3
     assert count(result, "Transpose") == 2
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu", "h100"])
+def test_onnx_layers_have_one_layout_whatever_the_device(device):
+    text = """g (float[1,4,4,4] x) => (float[1,1,8,8] y) {
+        a = Conv(x, w) b = Resize<mode="linear">(a, , scales) c = InstanceNormalization(b, v, v)
+        d = AveragePool<kernel_shape=[2,2], strides=[2,2]>(c) e = BatchNormalization(d, v, v, v, v) f = LRN<size=3>(e)
+        y = DepthToSpace<blocksize=2>(f) }"""
+    message = onnx_model(text, w=random(4, 4, 1, 1), v=random(4) ** 2, scales=np.float32([1, 1, 2, 2]))
+    assert not gir.optimize(gir.load(message), device=device, passes=ALONE).trace.fired
 
 
 def test_what_the_format_cannot_flip_is_reported():
@@ -328,13 +360,24 @@ def normalized_layer(tf, x, variable):
     return tf.nn.avg_pool(tf.nn.max_pool(tf.nn.relu(x), 2, 1, "VALID"), 2, 1, "VALID")
 
 
-@pytest.mark.parametrize(("layer", "convolutions"), [(plain_layer, 5), (separable_layer, 11), (normalized_layer, 5)])
-def test_a_training_graph_goes_to_nchw_and_learns_the_same(layer, convolutions):
+@pytest.mark.parametrize(("layer", "convolutions"), [(plain_layer, 5), (separable_layer, 11)])
+def test_a_rewriter_config_asks_for_nchw(layer, convolutions):
+    tf = tensorflow()
+    with tf.Graph().as_default() as graph:
+        x = tf.random.truncated_normal([1, 20, 20, 3], seed=0)
+        for _ in range(2):
+            x = layer(tf, x, lambda *shape: tf.Variable(random(*shape)))
+        graph.add_to_collection("train_op", tf.train.GradientDescentOptimizer(1e-4).minimize(tf.reduce_mean(x)))
+        result = optimize_graph("optimize_tensor_layout: true", tf.train.export_meta_graph())
+    assert formats(result, ("Conv2D", "Depthwise")) == ["NCHW"] * convolutions
+
+
+@pytest.mark.parametrize("layer", [plain_layer, separable_layer, normalized_layer])
+def test_a_training_graph_goes_to_nchw_and_learns_the_same(layer):
     message, weights = training_graph(layer)
     model = gir.load(message)
     gir.optimize(model, outputs=["start", "train", *weights], device="gpu")
     result = gir.to_message(model)
-    assert formats(result, ("Conv2D", "Depthwise")) == ["NCHW"] * convolutions
     assert set(formats(result)) == {"NCHW"}
     assert count(result, "Transpose") == 1
     assert_same(with_onednn(train, result, weights), train(message, weights), 1e-4)
