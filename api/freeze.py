@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gir import wire
 from gir.api.io import PathLike, as_path, collector_paused, use_checkpoint
 from gir.api.messages import private_copy, result_like, warn
 from gir.api.optimize import Report, optimize
@@ -18,7 +19,8 @@ from gir.errors import GirError
 from gir.importers.detect import text_to_binary
 from gir.model import Model
 from gir.passes.pipeline import FREEZE, Step
-from gir.passes.tf.freeze import listing
+from gir.passes.tf import saver
+from gir.passes.tf.freeze import require_frozen
 from gir.tensor import Tensor
 
 
@@ -38,23 +40,21 @@ def freeze(
     `checkpoint` is a path, arrays by variable name, or a TensorFlow session; a SavedModel brings its own. `only` and
     `exclude` name variables. `initializers` name nodes whose assignments count as made after the checkpoint is read.
     """
-    use_values(model, checkpoint)
+    _use_values(model, checkpoint)
     steps = [Step("freeze", {"only": only, "exclude": exclude}) if step.name == "freeze" else step for step in FREEZE]
     steps += [Step("remove_device")] * (clear_devices and model.dialect.name == "tf")
     with model.transaction() if model.checkpoint is None else contextlib.nullcontext():
         if initializers:
             _run_initializers(model, initializers)
         report = optimize(model, passes=steps, **options)
-        require_values(model)
+        require_frozen(model)
+    if initializers and model.envelope.saver_removed:
+        kept = ((node, model.envelope.assigned.get(state.state_key(node))) for node in state.variables_of(model))
+        saver.store(model, {node: value for node, value in kept if value is not None})
     return report
 
 
-def require_values(model: Model) -> None:
-    if model.dialect.name == "tf" and model.checkpoint is None and (variables := state.variables_of(model)):
-        raise GirError(f"{listing(variables)} without a value; give a checkpoint with --checkpoint")
-
-
-def use_values(model: Model, source: Any) -> None:
+def _use_values(model: Model, source: Any) -> None:
     if source is None or isinstance(source, str | os.PathLike):
         use_checkpoint(model, source)
     elif isinstance(source, Mapping):
@@ -96,8 +96,6 @@ def _run_initializers(model: Model, names: Sequence[str]) -> None:
 
 def use_saver(model: Model, path: PathLike) -> None:
     """Match variables to a checkpoint through the saver that this SaverDef file, text or binary, describes."""
-    from gir import wire
-
     try:
         data = as_path(path).read_bytes()
         is_text = b"restore_op_name" in data

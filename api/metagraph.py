@@ -6,21 +6,20 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from gir.api.freeze import require_values
 from gir.api.io import PathLike, save, use_checkpoint
 from gir.api.messages import private_copy, result_like, warn
 from gir.api.transform import transform
 from gir.dialects.tf import references, state
-from gir.dialects.tf.envelope import MAIN_OP, meta_graph_of
-from gir.dialects.tf.references import FILENAME, ON_LOAD, SAVER
+from gir.dialects.tf.envelope import meta_graph_of
+from gir.dialects.tf.references import FILENAME, SAVER
 from gir.errors import GirError
 from gir.model import Model
 from gir.node import Node, Value
 from gir.passes.pipeline import Step
-from gir.passes.tf.saver import Restoration
+from gir.passes.tf.freeze import require_frozen
+from gir.passes.tf.saver import Restoration, variable_defs
 
 _LIST_OF_TYPE = {Node: "node_list", Value: "node_list", bytes: "bytes_list", int: "int64_list", float: "float_list"}
-_NEW_TABLES = "sparsify_gather_init_op"
 
 
 def _collections(model: Model) -> Any:
@@ -72,8 +71,6 @@ def add_to_collection(model: Model, key: str, item: Any) -> None:
 
 
 def _variable_def(model: Model, variable: Node) -> bytes:
-    from gir.passes.tf.saver import variable_defs
-
     if (described := variable_defs(model).get(variable)) is None:
         raise GirError(f"{variable.name!r} is in no collection of variables, so its initializer is not known")
     return bytes(described.SerializeToString(deterministic=True))
@@ -154,25 +151,9 @@ def meta_graph_transform(
     """
     model = private_copy(base_meta_graph_def)
     use_checkpoint(model, checkpoint_path)
-    special: dict[str, list[str | Step]] = {
-        "freeze_graph": [Step("freeze")],
-        "sparsify_gather": [Step("remove_saver"), Step("sparsify_gather", {"group_init_node": _NEW_TABLES})],
-    }
-    steps = [step for text in transforms for step in special.get(text, [text])]
+    steps = [Step("freeze") if text == "freeze_graph" else text for text in transforms]
     warn(transform(model, steps, input_names, output_names).notes)
     if "freeze_graph" in transforms:
-        require_values(model)
-    if (group := model.graph.find_node(_NEW_TABLES)) is not None:
-        _initialize_on_load(model, group)
+        require_frozen(model)
     meta_graph_of(model).shell.message.meta_info_def.tags[:] = tags
     return result_like(base_meta_graph_def, model, "metagraph")
-
-
-def _initialize_on_load(model: Model, group: Node) -> None:
-    for initializer in group.controls:
-        add_to_collection(model, "table_initializer", initializer)
-    mains = [pin.node for pin in meta_graph_of(model).pins(ON_LOAD) if pin.node is not None]
-    for main in mains:
-        model.graph.set_controls(main, [*main.controls, group])
-    if not mains:
-        add_to_collection(model, MAIN_OP, group)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -40,10 +41,10 @@ _V1_DATA, _V1_TENSOR = 2, 3
 _V1_PACKED_FIELDS = {dtypes.float32: 5, dtypes.float64: 6}
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
+def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """Open a checkpoint by its prefix, any one of its files, or its folder."""
     try:
-        prefix = _prefix(path)
+        prefix = _prefix(Path(path).expanduser())
         files = {file.name[len(prefix.name) :]: File(file).whole() for file in _members(prefix)}
     except OSError as error:
         raise GirError(f"cannot read the checkpoint {path}: {error.strerror}") from None
@@ -118,7 +119,10 @@ class Bundle(Checkpoint):
 
     @cached_property
     def _shard_count(self) -> int:
-        return int(wire.parse(messages.BundleHeaderProto, self._index[b""]).num_shards)
+        count: int = wire.parse(messages.BundleHeaderProto, self._index[b""]).num_shards
+        for shard in range(count):
+            self._file(shard_suffix(shard, count))
+        return count
 
     @cached_property
     def _entries(self) -> dict[str, Stored]:

@@ -66,17 +66,15 @@ def _guess_outputs(context: Context) -> None:
     collected: dict[str, list[Value | Node]] = {}
     if envelope is not None:
         for key, collection in sorted(envelope.shell.message.collection_def.items()):
-            pins = (envelope.references.get(("collection", name)) for name in collection.node_list.value)
-            collected[key] = [pin.target for pin in pins if pin is not None and pin.target is not None]
+            named = (envelope.references.get(("collection", name)) for name in collection.node_list.value)
+            collected[key] = [pin.target for pin in named if pin is not None and pin.target is not None]
     targets: Sequence[Value | Node] = collected.get("train_op", ())
     if not targets:
         context.outputs_named = False
         targets = graph.sinks()
         # A caller may look any of these up, to fetch it or to feed it.
-        for target in (target for targets in collected.values() for target in targets):
-            graph.pin(target, "collection")
-            if isinstance(target, Value) and target.node.op_type == "Const":
-                _feed(graph, [target])
+        pins = [graph.pin(target, "collection") for members in collected.values() for target in members]
+        _feed(graph, (pin.value for pin in pins if isinstance(pin.target, Value) and pin.value.node.op_type == "Const"))
     graph.set_outputs(results_of(targets))
 
 
@@ -93,7 +91,7 @@ def _feed(graph: Graph, values: Iterable[Value]) -> None:
     new = [value for value in values if not value.fed and value.node.op_type not in graph.dialect.input_op_types]
     for value in new:
         value.fed = True
-    if any(value.node.inferred for value in new):
+    if new:
         graph.forget_types()
 
 
@@ -177,8 +175,12 @@ def _inputs_of(signature: Signature) -> set[Value]:
 
 
 def _reach(pins: Iterable[Pin], fed: Collection[Value]) -> set[Node]:
-    """The nodes that must run for these pins, given the fed values."""
-    pending = [pin.node for pin in pins if pin.node is not None and pin.target not in fed]
+    return needed_for((pin.target for pin in pins if pin.target is not None), fed)
+
+
+def needed_for(targets: Iterable[Value | Node], fed: Collection[Value]) -> set[Node]:
+    """The nodes of a TensorFlow graph that must run for the targets, given the fed values."""
+    pending = [target.node if isinstance(target, Value) else target for target in targets if target not in fed]
     found = set(pending)
     while pending:
         node = pending.pop()
@@ -210,12 +212,13 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
     named = [graph.value(name) for name in options.inputs]
     cuts = {value: None for value in named + _always_fed(context.model, named) if value.fed and not _is_input(value)}
     needed = _reach((pin for node in graph.nodes for pin in node.pins if pin.keeps), cuts) if cuts else set()
+    declared = {**_types_in_signatures(context.model, cuts), **(declared or {})}
     for node in dict.fromkeys(value.node for value in cuts):
         others = (value for value in node.outputs if value not in cuts)
         if not graph.dialect.names_values and any(_is_read(value, needed) for value in others):
             continue  # The node must stay for its other results; the runtime accepts a feed for these all the same.
         try:
-            _cut(node, [value for value in node.outputs if value in cuts], declared or {})
+            _cut(node, [value for value in node.outputs if value in cuts], declared)
         except Decline as reason:
             raise GirError(f"cannot make an input of {node.title!r}: {reason}") from None
     if named and graph.dialect.names_values:
@@ -223,6 +226,17 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
         graph.inputs = first + [value for value in graph.inputs if value not in first]
     for name, shape in options.input_shapes.items():
         _set_shape(graph, graph.value(name), shape)
+
+
+def _types_in_signatures(model: Model, cuts: Collection[Value]) -> dict[Value, Type]:
+    """What signatures declare of these inputs, where not even the rank can be inferred."""
+    envelope = _meta_graph(model)
+    return {
+        pin.value: Type(pin.value.dtype, envelope.input_shape(key, name))
+        for key, signature in model.signatures.items()
+        for name, pin in signature.inputs.items()
+        if envelope is not None and pin.value in cuts and pin.value.shape is None
+    }
 
 
 def _is_read(value: Value, needed: Collection[Node]) -> bool:

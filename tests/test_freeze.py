@@ -289,3 +289,14 @@ def test_a_table_keeps_its_initializer_when_the_outputs_do_not_name_it():
     frozen = convert_variables_to_constants({}, opened.graph.as_graph_def(), ["y"])
     assert operators(frozen)["HashTableV2"] == 1
     assert run_graph(frozen, "y:0", {"x:0": ["a", "b"]}, first=["init_all_tables"]).tolist() == [4, -1]
+
+
+def test_a_variable_that_may_change_its_shape_is_not_taken_at_its_word():
+    tf = tensorflow()
+    with session() as opened:
+        w = tf.Variable([1.0], use_resource=False)
+        with tf.control_dependencies([tf.assign(w, [1.0, 2.0], validate_shape=False)]):
+            tf.raw_ops.Size(input=w.read_value(), name="y")
+    model = gir.load(opened.graph)
+    gir.optimize(model, outputs=["y"])
+    assert run_graph(gir.to_message(model), "y:0") == run_graph(opened.graph.as_graph_def(), "y:0") == 2

@@ -163,7 +163,7 @@ def trained(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("transform", "variables"),
-    [("strip_unused_nodes", ["weights:0", "unused:0"]), ("freeze_graph", []), ("sparsify_gather", [])],
+    [("strip_unused_nodes", ["weights:0", "unused:0"]), ("freeze_graph", []), ("sparsify_gather", ["unused:0"])],
 )
 def test_meta_graph_transform_keeps_what_sets_the_model_up(trained, transform, variables):
     tf, (message, prefix) = tensorflow(), trained

@@ -3,10 +3,22 @@ import shutil
 import numpy as np
 import pytest
 from referees import assert_same, onnx_model, random, run, tensorflow, tf_graph
-from training import STATE, command, operators, read_graph, run_graph, save_v1, serve_v1, serve_v2, session, variable
+from training import (
+    STATE,
+    command,
+    operators,
+    read_graph,
+    run_graph,
+    save_checkpoint,
+    save_v1,
+    serve_v1,
+    serve_v2,
+    session,
+    variable,
+)
 
 import gir
-from gir.passes.tf import packaging
+from gir.passes.tf import for_loaders
 
 X, W = random(2, 3), random(3, 3)
 WORDS = np.array([b"pear", b"stone", b"apple"], object)
@@ -237,9 +249,9 @@ def test_a_bare_graph_becomes_a_servable_model(tmp_path):
         }
 
 
-@pytest.mark.parametrize("limit", [packaging.MAX_CONSTANT_BYTES, 1000], ids=["constants", "variables"])
+@pytest.mark.parametrize("limit", [for_loaders.MAX_CONSTANT_BYTES, 1000], ids=["constants", "variables"])
 def test_an_onnx_model_becomes_a_servable_model_whatever_its_size(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(packaging, "MAX_CONSTANT_BYTES", limit)
+    monkeypatch.setattr(for_loaders, "MAX_CONSTANT_BYTES", limit)
     source = onnx_model("g (float[n,3] x) => (float[n,9000] y) { y = MatMul(x, w) }", w=random(3, 9000))
     gir.save(gir.load(source), tmp_path / "out")
     assert (tmp_path / "out/variables/variables.index").exists() == (limit == 1000)
@@ -249,3 +261,54 @@ def test_an_onnx_model_becomes_a_servable_model_whatever_its_size(tmp_path, monk
     with session() as opened:
         tensorflow().train.import_meta_graph(str(tmp_path / "out.meta"))
         assert_same([opened.run("y:0", {"x:0": X})], run(source, {"x": X}))
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_what_the_main_op_assigns_prevails_over_the_checkpoint(tmp_path, written):
+    tf = tensorflow()
+    with session() as opened:
+        x, w = tf.placeholder(tf.float32, [2, 3]), variable("w", 5.0)
+        y = x * (w.assign_add(1.0) if written else w)
+        save_v1(opened, tmp_path / "model", {"serving_default": ({"x": x}, {"y": y})}, main_op=tf.group(w.assign(2.0)))
+    assert command("optimize", tmp_path / "model", "-o", tmp_path / "out") == 0
+    assert ("VarHandleOp" in operators(tmp_path / "out")) == written
+    assert_serves_alike(tmp_path / "model", tmp_path / "out", [{"x": X}] * 2)
+
+
+@pytest.mark.parametrize("job", ["freeze", "optimize"])
+def test_a_variable_that_only_a_function_has_a_handle_to_keeps_its_value(tmp_path, job):
+    tf = tensorflow()
+
+    def scale(h):
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="w")
+        return h * tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+    with session() as opened:
+        variable("w", 5.0)
+        x = tf.placeholder(tf.float32, [2, 3])
+        y = tf.function(scale, autograph=False)(x)
+        save_v1(opened, tmp_path / "model", {"serving_default": ({"x": x}, {"y": y})})
+    assert command(job, tmp_path / "model", "-o", tmp_path / "out") == 0
+    assert_same([serve_v1(tmp_path / "out", [{"x": X}])[0]["y"]], [5 * X])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_metagraph_and_its_checkpoint_become_a_saved_model_without_freezing(tmp_path, version):
+    tf = tensorflow()
+    with session() as opened:
+        tf.matmul(tf.placeholder(tf.float32, [2, 3], "x"), variable("w", W, resource=False), name="y")
+        prefix = save_checkpoint(opened, tmp_path, write_version=version)
+    assert command("convert", f"{prefix}.meta", "--checkpoint", prefix, "-o", tmp_path / "out") == 0
+    assert "VariableV2" in operators(tmp_path / "out")
+    assert (tmp_path / "out/variables/variables.index").exists()
+    for serve in (serve_v1, serve_v2):
+        assert_same([serve(tmp_path / "out", [{"x": X}])[0]["y"]], [X @ W])
+
+
+@pytest.mark.parametrize(("damage", "named"), [(None, "data-00000-of-00001 is missing"), (b"\7", "fails its checksum")])
+def test_a_damaged_checkpoint_is_refused(modern, tmp_path, capsys, damage, named):
+    shard = next(shutil.copytree(modern, tmp_path / "model").glob("variables/*.data-*"))
+    shard.write_bytes(damage + shard.read_bytes()[1:]) if damage else shard.unlink()
+    assert command("optimize", tmp_path / "model", "-o", tmp_path / "out") == 1
+    assert named in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()

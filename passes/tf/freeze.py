@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from gir import dtypes
@@ -131,17 +131,21 @@ def freeze(context: Context, *, only: Sequence[str] = (), exclude: Sequence[str]
     saver.match_by_name(model, variables)
     initializers = Initializers(model)
     idle = {node for node in model.graph.nodes if node not in initializers.running}
-    webs = Handles(model, idle).webs(node for node in variables if node not in idle)
-    values = {node: saver.stored_value(model, node) for web in webs for node in web.variables}
-    wanted = [web for web in webs if all(n.name not in exclude and n.name in (only or [n.name]) for n in web.variables)]
-    frozen = {node: tensor for node, tensor in values.items() if tensor is not None}
-    webs = [web for web in wanted if web.obstacle is None and _has_values(model, web, frozen)]
-    frozen = {node: frozen[node] for web in webs for node in web.variables}
-    if idle:
-        initializers.keep(unwanted={state.state_key(node) for node in frozen})
+    # What the loader assigns after restoring is the value that a variable has from then on.
+    assignments = initializers.constant_assignments()
+    webs = Handles(model, idle | {*assignments.values()}).webs(node for node in variables if node not in idle)
+    values = {node: tensor for web in webs for node in web.variables if (tensor := saver.stored_value(model, node))}
+    values |= {variable: tensor for variable, node in assignments.items() if (tensor := node.operands[1].tensor)}
+    chosen = {*(only or (node.name for node in variables))} - {*exclude}
+    webs = [web for web in webs if web.obstacle is None and all(node.name in chosen for node in web.variables)]
+    webs = [web for web in webs if _has_values(model, web, values) and not _is_ambiguous(web, assignments)]
+    frozen = {node: values[node] for web in webs for node in web.variables}
+    if idle or assignments:
+        dropped = [assignments[node] for node in frozen if node in assignments]
+        (Initializers(model, dropped) if dropped else initializers).keep({state.state_key(node) for node in frozen})
         sweep(model)
         _leave_stand_ins(model, frozen)
-        webs = [web for web in Handles(model).webs(frozen) if web.obstacle is None]
+        webs = [web for web in Handles(model).webs(node for node in frozen if node.alive) if web.obstacle is None]
     substitution = Substitution(model)
     try:
         for web in webs:
@@ -150,6 +154,11 @@ def freeze(context: Context, *, only: Sequence[str] = (), exclude: Sequence[str]
             context.trace.commit(edit)
     finally:
         substitution.finish()
+
+
+def _is_ambiguous(web: Web, assignments: Mapping[Node, Node]) -> bool:
+    """An assignment through one node of a variable would not give the others their value."""
+    return len(web.variables) > 1 and any(node in assignments for node in web.variables)
 
 
 def _has_values(model: Model, web: Web, values: dict[Node, Tensor]) -> bool:
@@ -176,7 +185,7 @@ def _leave_stand_ins(model: Model, frozen: Iterable[Node]) -> None:
         return
     roots = (node for node in graph.nodes if any(pin.keeps and pin.role not in (SAVER, FILENAME) for pin in node.pins))
     wanted = graph.ancestors(roots)
-    for variable in frozen:
+    for variable in (node for node in frozen if node.alive):
         name = graph.fresh_name(f"{variable.name}/saved")
         twin = graph.add(
             Node(variable.op_type, name, (), {**variable.attrs, "shared_name": name}, device=variable.device)
@@ -195,15 +204,36 @@ def report_variables(context: Context) -> None:
     elif model.envelope.restored is None:
         context.note(f"{listing(variables)} kept, since the model has no signature; export it with one to freeze")
     else:
-        running = Initializers(model).running
-        idle = {node for node in model.graph.nodes if node not in running}
-        webs = Handles(model, idle).webs(node for node in variables if node in running)
-        if blocked := [web for web in webs if web.obstacle is not None]:
-            names, obstacle = listing([node for web in blocked for node in web.variables]), blocked[0].obstacle
-            assert obstacle is not None
-            context.note(f"{names} kept as state that can change, as by the {obstacle.op_type} {obstacle.name!r}")
-        if others := [node for web in webs if web.obstacle is None for node in web.variables]:
-            context.note(f"{listing(others)} kept, not frozen")
+        _report_reasons(context, variables)
+
+
+def _report_reasons(context: Context, variables: list[Node]) -> None:
+    model, initializers = context.model, Initializers(context.model)
+    idle = {node for node in model.graph.nodes if node not in initializers.running}
+    webs = Handles(model, idle).webs(node for node in variables if node not in idle)
+    obstacles = {node: web.obstacle for web in webs for node in web.variables if web.obstacle is not None}
+    if obstacles:
+        first = next(iter(obstacles.values()))
+        context.note(f"{listing([*obstacles])} kept as state that can change, as by the {first.op_type} {first.name!r}")
+    if others := [node for node in variables if node not in obstacles and initializers.uses(state.state_key(node))]:
+        context.note(f"{listing(others)} kept, not frozen")
+    loaded = {value.node for node in initializers.on_load for value in state.handle_inputs(node)}
+    lacking = [node for node in variables if node not in loaded and not saver.stored_value(model, node)]
+    if lacking and model.envelope.saver_removed:
+        context.note(f"{listing(lacking)} not in the checkpoint, so must be initialized as before")
+
+
+def require_frozen(model: Model) -> None:
+    """Refuse a model whose variables could not even be looked at."""
+    variables = state.variables_of(model) if model.dialect.name == "tf" else []
+    if variables and model.checkpoint is None:
+        raise no_checkpoint(variables)
+    if variables and model.envelope.restored is None:
+        raise GirError("the SavedModel has no signature, so nothing says what to freeze; export it with one")
+
+
+def no_checkpoint(variables: Sequence[Node]) -> GirError:
+    return GirError(f"{listing(variables)} without a value; give a checkpoint with --checkpoint")
 
 
 def listing(variables: Sequence[Node]) -> str:

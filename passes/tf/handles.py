@@ -263,8 +263,6 @@ def _become(node: Node, op_type: str, **attrs: Any) -> None:
     """Change the operator in place, so that the node keeps its name, its readers and its place in the order."""
     dropped = dict.fromkeys(name for name in node.attrs if not name.startswith("_"))
     node.graph.set_op_type(node, op_type)
-    for reader in node.output.consumers:
-        reader.graph.touch(reader)  # In a function, its name for the result depends on the operator.
     node.graph.set_attrs(node, dropped | _HANDLE_NOTES | attrs)
     node.origin = Origin("freeze", (node.name,))
 

@@ -20,7 +20,7 @@ _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
 class Initializers:
     """A model's initializers, and the NoOps that group them."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, without: Collection[Node] = ()) -> None:
         self._model = model
         self._envelope = envelope = meta_graph_of(model)
         self._nesting = nesting_of(model)
@@ -30,6 +30,9 @@ class Initializers:
         listed = self._members(pin.node for pin in envelope.pins(INITIALIZER))
         self.on_request = listed | dict.fromkeys(node for node in model.graph.nodes if _looks_like_initializer(node))
         self._find_groups()
+        for node in without:
+            self.on_load.pop(node, None)
+            self.on_request.pop(node, None)
         self._running: set[Node] = set()
         self._state: set[Hashable] = set()
         self._needed: dict[Node, None] = {}
@@ -81,6 +84,18 @@ class Initializers:
                     found += functions[name].nodes
         return found
 
+    def constant_assignments(self) -> dict[Node, Node]:
+        """By variable: an assignment of a constant that the loader runs, and that nothing is ordered against."""
+        found: dict[Node, Node] = {}
+        for node in self.on_load:
+            if node.op_type in state.ASSIGNMENTS and node in self.running and not node.controls:
+                is_alone = self.groups.keys() >= (node.followers or {}).keys() and not any(v.uses for v in node.outputs)
+                match node.inputs:
+                    case (Value() as target, Value() as value) if is_alone and value.tensor is not None:
+                        if target.node.op_type in state.VARIABLES and not value.node.gated:
+                            found.setdefault(target.node, node)
+        return found
+
     def uses(self, key: Hashable) -> bool:
         return key in self._state or key in self._running
 
@@ -119,6 +134,11 @@ class Initializers:
                 kept[node] = None
                 if len(members) < len(node.controls):
                     graph.set_controls(node, members)
+        # A function may make its own handle. The saver then needs one in the main graph.
+        unseen = self._state - {state.state_key(node) for node in self._running if node.op_type in state.VARIABLES}
+        for variable in state.variables_of(self._model):
+            if state.state_key(variable) in unseen:
+                kept[variable] = None
         for variable, described in variable_defs(self._model).items():
             snapshot = self._envelope.references.get((MACHINERY, described.snapshot_name))
             if variable in self._running and snapshot and snapshot.target and state.state_key(variable) not in unwanted:

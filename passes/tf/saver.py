@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from gir import dtypes
 from gir.dialects.nesting import nesting_of
@@ -59,7 +60,10 @@ class Restoration:
                 self.others.update(state.state_key(source(value).node) for value in state.handle_inputs(node))
 
     def _entry(self, variable: Value, stored: Value) -> Entry | None:
-        if variable.node.op_type not in state.VARIABLES or stored.node.op_type not in RESTORES:
+        is_variable = (
+            variable.node.op_type in state.VARIABLES and variable.node.graph is variable.node.graph.model.graph
+        )
+        if not is_variable or stored.node.op_type not in RESTORES:
             return None
         if stored not in self._read:
             self._read.update(zip(stored.node.outputs, _entries_read_by(stored.node), strict=False))
@@ -146,9 +150,24 @@ def absent(model: Model, variable: Node, key: str = "") -> GirError:
     )
 
 
+def store(model: Model, values: Mapping[Node, Tensor]) -> None:
+    """Give variables these values, under keys of their own. The saver must have been read."""
+    earlier, added = model.checkpoint or {}, {}
+    for variable, tensor in values.items():
+        key = variable.name
+        while key in earlier:
+            key += ".new"
+        added[key], model.envelope.restored[state.state_key(variable)] = tensor, Entry(key)
+    model.checkpoint = ChainMap(added, cast("dict[str, Tensor]", earlier))
+
+
 def add_saver(model: Model) -> None:
     """Build a saver for the variables that have entries, under the keys that they had."""
-    entries = {entry: node for node in state.variables_of(model) if (entry := state.entry_of(model, node))}
+    entries: dict[Entry, Node] = {}
+    for node in state.variables_of(model):
+        if (entry := state.entry_of(model, node)) is not None and not node.controls:
+            entries[entry] = node
+            stored_value(model, node)  # Refuse now what the loader would.
     if not entries:
         return
     with Edit(model.graph, rule="add_saver") as b:
@@ -186,7 +205,7 @@ def add_saver(model: Model) -> None:
 def assign(b: Edit, variable: Value, value: Value) -> Node:
     if variable.dtype is dtypes.resource:
         return b.native_node("AssignVariableOp", [variable, value], {})
-    return b.native_node("Assign", [variable, value], {"validate_shape": False})
+    return b.native_node("Assign", [variable, value], {"validate_shape": variable.type.static_shape is not None})
 
 
 def group(b: Edit, nodes: Iterable[Node]) -> Node:

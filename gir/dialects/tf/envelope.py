@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from gir.dialects.tf.checkpoint import Checkpoint, Entry
-from gir.dialects.tf.codec import PRODUCER, messages
+from gir.dialects.tf.codec import PRODUCER, decode_shape, messages, symbolic_shape
 from gir.model import Envelope, Model
 from gir.node import Node, Pin
 from gir.storage import Piece, Stored
 from gir.tensor import Tensor
+from gir.types import Shape
 from gir.wire import Shell
 
 # Field numbers of what the IR holds.
@@ -53,6 +54,11 @@ class MetaGraphEnvelope(Envelope):
     @property
     def has_object_graph(self) -> bool:
         return bool(self.shell.message.HasField("object_graph_def"))
+
+    def input_shape(self, signature: str, key: str) -> Shape | None:
+        described = self.shell.message.signature_def.get(signature)
+        info = described.inputs.get(key) if described else None
+        return symbolic_shape(decode_shape(info.tensor_shape)) if info and info.HasField("tensor_shape") else None
 
     def drop_object_graph(self) -> None:
         message = self.shell.message

@@ -69,7 +69,9 @@ def entry_of(model: Model, variable: Node) -> Entry | None:
 def _variable(n: Reading) -> View:
     n.ignore("shape", "container", "shared_name", "debug_name", "allowed_devices")
     require(isinstance(n["dtype"], DType), "its dtype attribute is not an element type")
-    holds = Type(n["dtype"], codec.symbolic_shape(declared_shape(n.node)))
+    readers = (reader for reader, _ in n.node.output.uses if reader.op_type == "Assign")
+    is_reshaped = any(reader.attrs.get("validate_shape") is False for reader in readers)
+    holds = Type(n["dtype"], None if is_reshaped else codec.symbolic_shape(declared_shape(n.node)))
     return (Variable(holds, n.node.op_type != "VarHandleOp"),)
 
 
