@@ -169,3 +169,9 @@ def test_operators_of_gradients():
         return [*map(list, axes), tf.raw_ops.ConcatOffset(concat_dim=-2, shape=[tf.shape(x)] * 3)]
 
     check_meaning(tf_graph(build, **TF_FEEDS), TF_FEEDS)
+
+
+@pytest.mark.parametrize("body", ["y = Unsqueeze(x, a)", "y = Slice(x, a, e, a)"])
+def test_axes_of_unknown_length(body):
+    inputs = with_vectors("ak", "ek")
+    check_convert(model(inputs, body), feeds(inputs, a=[1, -1], e=[3, END]), feeds(inputs, a=[0], e=[1]))

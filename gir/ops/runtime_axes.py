@@ -10,12 +10,12 @@ from gir import dtypes, sizes
 from gir.errors import require
 from gir.ops import vectors
 from gir.ops.base import Op
-from gir.ops.elementwise import Equal, Less, Maximum, Minimum, Or, Sub, Where
+from gir.ops.elementwise import Add, Equal, Less, Maximum, Minimum, Or, Sub, Where
 from gir.ops.indexing import Gather, Slice
 from gir.ops.padding import Pad
 from gir.ops.reduction import TopK
 from gir.ops.scatter import ScatterND
-from gir.ops.shapes import Range, Reshape, Reshaping, Transpose, Unsqueeze
+from gir.ops.shapes import Fill, FillLike, Range, Reshape, Reshaping, Size, Transpose, Unsqueeze
 from gir.tensor import Array
 from gir.types import Type, unknown_shape
 
@@ -29,9 +29,15 @@ def _spread(b: Builder, defaults: Any, axes: Value, given: Any) -> Value:
     return b(ScatterND(wraps=True), defaults, b(Unsqueeze((1,)), vectors.vector(b, axes)), given)
 
 
-def _other_axes(b: Builder, axes: Value, rank: int) -> Value:
-    count = len(axes.entries())
-    return b.results(TopK(0), _spread(b, [1] * rank, axes, [0] * count), b.constant(rank - count))[1]
+def _other_axes(b: Builder, axes: Value, rank: Value) -> Value:
+    """In order, the axes of a tensor of this rank that are not among `axes`."""
+    axes = vectors.vector(b, axes)
+    kept = _spread(b, _ones(b, rank), axes, b(FillLike(0), axes))
+    return b.results(TopK(0), kept, b(Sub, rank, b(Size, axes)))[1]
+
+
+def _ones(b: Builder, count: Value) -> Value:
+    return b(Fill, vectors.vector(b, count), b.constant(1))
 
 
 class DynamicSqueeze(Reshaping):
@@ -44,7 +50,7 @@ class DynamicSqueeze(Reshaping):
 
     def decompose(self, b: Builder, x: Value, axes: Value) -> Value:
         require(axes.entries(), "it drops whichever axes have size 1")
-        return b(Reshape, x, b(Gather(0), vectors.shape_of(b, x), _other_axes(b, axes, x.rank)))
+        return b(Reshape, x, b(Gather(0), vectors.shape_of(b, x), _other_axes(b, axes, b.constant(x.rank))))
 
 
 class DynamicUnsqueeze(Reshaping):
@@ -55,8 +61,9 @@ class DynamicUnsqueeze(Reshaping):
         return np.expand_dims(x, vectors.ints(axes))
 
     def decompose(self, b: Builder, x: Value, axes: Value) -> Value:
-        rank = x.rank + len(axes.entries())
-        return b(Reshape, x, _spread(b, [1] * rank, _other_axes(b, axes, rank), vectors.shape_of(b, x)))
+        shape = vectors.shape_of(b, x)
+        rank = b(Add, b(Size, shape), b(Size, axes))
+        return b(Reshape, x, _spread(b, _ones(b, rank), _other_axes(b, axes, rank), shape))
 
 
 class DynamicTranspose(Op):
@@ -115,8 +122,8 @@ class DynamicSlice(Op):
     def decompose(
         self, b: Builder, x: Value, starts: Value, stops: Value, axes: Value | None = None, steps: Value | None = None
     ) -> Value:
-        axes = axes or b.constant(list(range(len(starts.entries()))))
-        given = [vectors.vector(b, bound) for bound in (starts, stops, steps or [1] * len(axes.entries()))]
+        axes = axes or b(Range, 0, b(Size, starts), 1)
+        given = [vectors.vector(b, bound) for bound in (starts, stops, steps or b(FillLike(1), starts))]
         unit_steps = steps is None or (steps.tensor is not None and set(steps.ints()) == {1})
         if axes.tensor is None:
             defaults = 0, vectors.END, 1

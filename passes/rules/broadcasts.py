@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gir.edit import Edit
-from gir.errors import require
+from gir.errors import known, require
 from gir.node import Node, Value
 from gir.ops import vectors
 from gir.ops.base import Op
@@ -88,11 +88,14 @@ def make_expand_target_constant(b: Edit, node: Node, x: Value, shape: Value) -> 
     return b(Expand, x, target) if all(isinstance(dim, int) for dim in target) else None
 
 
-@simplify_broadcasts.rule(_with_operand((Expand.of(...) | Fill.of(...)).named("spread").used_once()))
+@simplify_broadcasts.rule(_with_operand((Expand.of(...) | Fill.of(...) | FillLike.of(...)).named("spread").used_once()))
 def compute_before_expanding(b: Edit, node: Node, op: Op, spread: Value) -> Value | None:
     if not all(x is None or x is spread or x.shape == () for x in node.operands):
         return None
-    data = int(isinstance(spread.op, Fill))
-    operands = list(spread.node.operands)
+    how, operands = spread.op, list(spread.node.operands)
+    if isinstance(how, FillLike):
+        require(all(x is None or x is spread or x.tensor for x in node.operands), "that would take more nodes")
+        how, operands = Fill(), [vectors.shape_of(b, operands[0]), known(_unspread(b, spread), "its value")]
+    data = int(isinstance(how, Fill))
     operands[data] = b(op, *(operands[data] if x is spread else x for x in node.operands))
-    return b(spread.op, *operands)
+    return b(how, *operands)

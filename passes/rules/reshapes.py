@@ -162,6 +162,11 @@ def turn_transpose_into_reshape(b: Edit, node: Node, op: Transpose, x: Value) ->
     return x if list(op.perm) == sorted(op.perm) else reshaped(b, x, node.output.dims)
 
 
+@simplify_reshapes.rule((Expand.of("x", "_") | Gather.of("x", "_")).where(keeps_order))
+def turn_copy_into_reshape(b: Edit, node: Node, x: Value) -> Value | None:
+    return None if x.symbolic is not None else reshaped(b, x, node.output.dims)
+
+
 @simplify_reshapes.rule(EnsureShape.of("x"))
 def remove_met_shape_check(b: Edit, op: EnsureShape, x: Value) -> Value | None:
     return x if op.holds_for(x.shape) else None

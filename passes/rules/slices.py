@@ -33,6 +33,7 @@ simplify_slices = RuleSet(
     "and turn slices that share out a tensor into one Split.",
 )
 
+_MAX_PAIRS = 1 << 16
 _MAX_RESCANNED = 16  # Among more siblings than this, only the first piece looks for the others.
 
 
@@ -105,6 +106,7 @@ def look_through_concat(b: Edit, node: Node, whole: Value) -> list[Value] | None
     wanted, parts = pieces(node), whole.node.operands
     if not wanted or wanted[0].axis != cast(Concat, whole.op).axis % whole.rank:
         return None
+    require(len(parts) * len(whole.uses) <= _MAX_PAIRS, "it has too many parts and readers")
     axis = wanted[0].axis
     starts = list(accumulate((part.dims[axis] for part in parts), initial=0))
     index = {start: i for i, start in enumerate(starts)}
