@@ -53,8 +53,8 @@ _RULE_SETS = {
     "debug_stripper": ("strip_debug",),
     "constfold": ("constant_folding", "neutral_operands", "map_tables"),
     "shape": ("share_size_arithmetic",),
-    "remap": ("fold_affine", "activations"),
-    "loop": ("collapse_switches", "simplify_control_flow"),
+    "remap": ("fold_affine", "activations", "fuse_attention", "fuse_normalizations", "fuse_products", "fuse_windows"),
+    "loop": ("collapse_switches", "simplify_branches", "narrow_bodies"),
     "dependency": ("remove_control_edges", "remove_passthrough"),
 }
 
