@@ -291,3 +291,14 @@ def test_attention_converts(node):
         f"g (float[b,s,16] q, float[b,s,8] k) => ({outputs}) {{ {node} }}", 24, allowed=allowed, past=random(2, 2, 3, 4)
     )
     check_convert(model, {"q": random(2, 5, 16), "k": random(2, 5, 8)})
+
+
+@pytest.mark.parametrize("pool", ["max_pool2d", "avg_pool2d"])
+def test_gradient_shapes(pool):
+    def build(tf, x):
+        scale, offset = map(tf.constant, PER_CHANNEL.values())
+        y = getattr(tf.nn, pool)(tf.nn.relu(tf.nn.fused_batch_norm(x, scale, offset)[0]), 3, 2, "SAME")
+        return tf.gradients(y, [x, scale, offset], y)
+
+    graph = gir.load(tf_graph(build, x=random(2, 8, 7, 4))).graph
+    assert [graph.value(name).shape for name in ("y", "y_1", "y_2")] == [(2, 8, 7, 4), (4,), (4,)]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from gir.edit import Edit
-from gir.errors import require
+from gir.errors import known, require
 from gir.node import Node, Value
 from gir.ops.convolution import BiasAdd
-from gir.ops.elementwise import Add
+from gir.ops.elementwise import Add, Elementwise
 from gir.ops.linalg import Einsum, Gemm, MatMul, Product, last_two_swapped
-from gir.ops.shapes import Reshaping, Transpose, inverse
+from gir.ops.shapes import Reshape, Reshaping, Squeeze, Transpose, inverse
 from gir.passes.registry import RuleSet
+from gir.patterns import const
+from gir.types import Type
 
 rules = RuleSet("fuse_products", "Move transposes, flattening and addends into matrix products.")
 
@@ -114,3 +118,32 @@ def unflatten_product(
         w, op = b(Transpose((1, 0)), w), op.replace(transpose_b=False)
     result = b(MatMul(False, op.transpose_b), x, w)
     return b(Add, result, c) if c else b(BiasAdd(True), result, bias) if bias else result
+
+
+_MOVED = Transpose.of("x").named("moved").used_once()
+_FEATURES = Reshaping.of(_MOVED | Elementwise.of(_MOVED).named("activated").used_once(), ...).named("flat").used_once()
+
+
+@rules.rule(Product.of(_FEATURES, const("w"), ..., transpose_a=False))
+def transpose_into_weights(
+    b: Edit, node: Node, op: Product, flat: Value, activated: Value | None, moved: Value, x: Value, w: Value
+) -> Value:
+    """A dense layer on a flattened image does not mind the order of its features, if its weights follow."""
+    assert isinstance(moved.op, Transpose)
+    perm, features = moved.op.perm, known(Type(shape=moved.dims[1:]).static_shape, "the number of features")
+    depth = math.prod(features)
+    require(perm[0] == 0 and flat.rank == w.rank == 2 and flat.dims[1] == depth > 0, "it does not flatten each image")
+    require(len(w.uses) == 1 and not isinstance(flat.op, Squeeze), "the weights are shared, or nothing is flattened")
+    back = inverse(perm)[1:]
+    if op.transpose_b:
+        w = b(Reshape, b(Transpose((0, *back)), b(Reshape, w, [-1, *features])), [-1, depth])
+    else:
+        w = b(
+            Reshape,
+            b(Transpose((*(axis - 1 for axis in back), len(back))), b(Reshape, w, [*features, -1])),
+            [depth, -1],
+        )
+    require(w.tensor is not None, "the reordered weights would make the file larger")
+    reordered = b(flat.op, b(activated.op, x) if activated else x, *flat.node.operands[1:])
+    require(reordered.dims[1] == depth, "its shape refers to the transposed axes")
+    return b(op, reordered, w, *node.operands[2:])
