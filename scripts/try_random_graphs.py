@@ -22,9 +22,9 @@ from random_graphs import generator, trials
 
 
 def describe(format: str, seed: int, check: str, folder: Path | None) -> str:
-    steps = trials.shrink(format, seed, check)
-    case = generator.generate(format, seed, steps)
-    failure = trials.trial(format, seed, steps=steps, checks=[check])
+    part = trials.shrink(format, seed, check)
+    case = generator.generate(format, seed, **part)
+    failure = trials.trial(format, seed, checks=[check], **part)
     options = trials.options_for(case, format, seed)
     model = gir.load(case.message)
     text = f"{failure and failure.message.strip()}\n{trials.blame(case, options, check)}\n{options} {model.opsets}"

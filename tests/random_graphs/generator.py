@@ -20,8 +20,11 @@ class Case(NamedTuple):
     finite: bool
 
 
-def generate(format, seed, steps=STEPS):
-    """Each step has a seed of its own, so leaving some out gives a smaller graph that is much like the whole."""
+def generate(format, seed, steps=STEPS, only=None):
+    """Each step has a seed of its own, so leaving some out gives a smaller graph that is much like the whole.
+
+    `only` is the position of the one output to keep.
+    """
     if format == "onnx":
         from random_graphs.onnx_maker import OnnxMaker as Maker
     else:
@@ -53,7 +56,8 @@ def generate(format, seed, steps=STEPS):
             outputs.append(extra)
     outputs = outputs or [m.op("Neg", inputs[1])]
     need(all(x.arrays for x in outputs))
-    message, names = m.finish(outputs)
+    outputs = outputs if only is None else outputs[only:][:1] or outputs
+    message, names = m.finish(outputs, tidy=only is not None)
     return Case(message, m.feeds, dict(zip(names, outputs, strict=True)), m.finite)
 
 

@@ -62,6 +62,12 @@ def maybe_padded(m, x):
     return padded(m, x, widths, m.pick(0.0, 0.0, 0.0, 1.0, -math.inf * 0.5 if m.chance(0.2) else 0.0))
 
 
+def need_room(m, x, window):
+    """What a window larger than the image gives is each runtime's own affair."""
+    first = 2 if m.format == "onnx" else 1
+    need(all(array.shape[first + axis] >= size for array in x.arrays for axis, size in enumerate(window)))
+
+
 def onnx_padding(m, kernel):
     explicit = {"pads": [m.pick(0, size // 2) for size in kernel * 2]}
     return m.pick(explicit, explicit, {}, {"auto_pad": m.pick("SAME_UPPER", "SAME_LOWER", "VALID")})
@@ -72,6 +78,7 @@ def convolution(m, x):
     x = maybe_padded(m, affine(m, as_image(m, x), m.channel, (0, 0, 0, 1)))
     channels, kernel, stride = x.size(m.channel), [m.pick(1, 2, 3), m.pick(1, 1, 3)], m.pick(1, 1, 2)
     depthwise, dilation = m.chance(0.3), m.pick(1, 1, 2) if stride == 1 else 1
+    need_room(m, x, [(size - 1) * dilation + 1 for size in kernel])
     filters = channels * m.pick(1, 2) if depthwise else m.pick(1, 2, 3, 4)
     if m.format == "onnx":
         operands = [m.weights(filters, 1 if depthwise else channels, *kernel), m.pick(None, m.weights(filters))]
@@ -111,6 +118,7 @@ def transposed_convolution(m, x):
 def pooling(m, x):
     x = maybe_padded(m, m.op(m.pick("Identity", "Relu"), as_image(m, x)))
     largest, kernel, stride = m.chance(), [m.pick(1, 2, 3), m.pick(1, 2)], m.pick(1, 2)
+    need_room(m, x, kernel)
     if m.format == "tf":
         padding = m.pick("SAME", "VALID")
         pool = lambda tf, x: (tf.nn.max_pool2d if largest else tf.nn.avg_pool2d)(x, kernel, stride, padding)  # noqa: E731

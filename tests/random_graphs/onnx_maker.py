@@ -120,9 +120,20 @@ class OnnxMaker(Maker):
         for items, count in zip((self.nodes, self.initializers, self.functions), mark, strict=True):
             del items[count:]
 
-    def finish(self, outputs):
+    def finish(self, outputs, tidy):
+        needed = {x.handle for x in outputs}
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(_read_by(node))
+        if tidy:
+            self.nodes = [node for node in self.nodes if needed.intersection(node.output)]
+            self.initializers = [tensor for tensor in self.initializers if tensor.name in needed]
         infos = [_info(x.handle, x.dtype, [None] * x.rank) for x in outputs]
         return self._model(infos), [x.handle for x in outputs]
+
+
+def _read_by(node):
+    return [*node.input, *(name for attr in node.attribute for inner in attr.g.node for name in _read_by(inner))]
 
 
 def _info(name, dtype, dims=None):

@@ -125,7 +125,7 @@ class TfMaker(Maker):
     def rewind(self, mark):
         """What was built stays until `finish`, with nothing reading it."""
 
-    def finish(self, outputs):
+    def finish(self, outputs, tidy):
         self._session.close()
         with self.graph.as_default():
             names = [(tf.identity(x.handle, "y") if self.chance(0.6) else x.handle).name for x in outputs]

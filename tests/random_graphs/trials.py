@@ -56,9 +56,11 @@ def check_meaning(case, options, tally):
 def check_optimize(case, options, tally):
     model = gir.load(case.message)
     tally.fired.update(gir.optimize(model, **options).trace.fired)
-    _check_answers(case, gir.to_message(model), list(case.outputs), signed=not options.get("fast_math"))
-    again = gir.optimize(gir.load(gir.to_bytes(model)), **options).trace.fired
-    assert not again, f"optimizing again fires {', '.join(again)}"
+    # ONNX Runtime's Where turns -0 into 0.
+    signed = not options.get("fast_math") and "Where" not in gir.load(case.message).operator_counts()
+    _check_answers(case, gir.to_message(model), list(case.outputs), signed)
+    again = gir.optimize(gir.load(gir.to_bytes(model)), trace=gir.Trace(detailed=True), **options).trace.rewrites
+    assert not again, f"optimizing again fires {again[0].rule} on {again[0].matched}"
 
 
 def check_convert(case, options, tally):
@@ -114,30 +116,30 @@ def _is_noise(case, sample, name, got):
     return any(distance(wanted, other).error > distance(wanted, got).error / 4 for other in moved)
 
 
-def trial(format, seed, tally=None, steps=STEPS, checks=CHECKS):
-    """The first failure on this seed's graph, if there is one."""
-    case = generate(format, seed, steps)
+def trial(format, seed, tally=None, checks=CHECKS, **part):
+    """The first failure on this seed's graph, or on a `part` of it, if there is one."""
+    case = generate(format, seed, **part)
     for name in checks:
         try:
             CHECKS[name](case, options_for(case, format, seed), tally or Tally(Counter(), Counter()))
         except AssertionError as error:
             return Failure(name, str(error) or traceback.format_exc(-2))
         except Exception:
-            return Failure(name, traceback.format_exc(-2))
+            return Failure(name, traceback.format_exc(-3))
     return None
 
 
 def shrink(format, seed, check):
-    """As few of the steps as still fail that check."""
+    """As few of the steps and outputs as still fail that check."""
 
-    def fails(steps):
-        return trial(format, seed, steps=steps, checks=[check]) is not None
+    def fails(**part):
+        return trial(format, seed, checks=[check], **part) is not None
 
-    steps = next(([step] for step in STEPS if fails([step])), list(STEPS))
+    steps = next(([step] for step in STEPS if fails(steps=[step])), list(STEPS))
     for step in reversed(steps):
-        if fails(fewer := [other for other in steps if other != step]):
+        if fails(steps=(fewer := [other for other in steps if other != step])):
             steps = fewer
-    return steps
+    return {"steps": steps, "only": next((only for only in range(8) if fails(steps=steps, only=only)), None)}
 
 
 def blame(case, options, check):
