@@ -114,6 +114,34 @@ def selection(m, x):
     return m.op("Where", test, *m.rng.sample([x, m.pick(x, constant(m, x), m.op("Neg", x))], 2))
 
 
+@motif(2)
+def logic(m, x):
+    need(x.exact)
+    limit = constant(m, x)
+    a, b = m.op(m.pick("Less", "Greater"), x, limit), condition(m, x)
+    as_number = m.op("Cast", a, to=F32)
+    test = m.pick(
+        lambda: m.either("Or", a, m.op("Equal", x, m.pick(limit, limit, 0.0))),
+        lambda: m.op(m.pick("And", "Or"), m.op("Not", a), m.op("Not", b)),
+        lambda: m.either(m.pick("Equal", "Less", "Greater"), as_number, m.pick(0.0, 0.5, 1.0, 2.0)),
+        lambda: m.op("Not", m.op("IsNaN", x)),
+    )()
+    inner = m.op("Where", m.pick(test, test, a), x, limit)
+    return m.op("Where", test, *m.rng.sample(m.pick([1.0, 0.0], [inner, as_number]), 2))
+
+
+@motif(finite=True)
+def quantization(m, x):
+    need(x.exact)
+    if m.format == "tf":
+        return m.op("Native", x, build=lambda tf, x: tf.quantization.fake_quant_with_min_max_args(x, -2, 3))
+    scale, zero = m.const(m.pick(0.02, 0.0625)), m.const(m.pick(0, 0, 7), m.pick(np.uint8, np.int8))
+    x = m.pick(x, m.op("Relu", x), m.op("Clip", x, 0.0, 6.0))
+    for _ in range(m.pick(1, 2)):
+        x = m.op("DequantizeLinear", m.op("QuantizeLinear", x, scale, zero), scale, zero)
+    return x
+
+
 @motif(2, finite=True)
 def integers(m, x):
     need(x.exact)
@@ -122,7 +150,7 @@ def integers(m, x):
     for _ in range(m.pick(1, 2, 3)):
         name = m.pick("Add", "Sub", "Mul", "Mod", "Div" if m.format == "onnx" else "FloorDiv")
         divides = name not in ("Add", "Sub", "Mul")
-        number = m.const(m.pick(1, -1, 2, -3, 5, 1 if divides else 0), dtype)
+        number = m.const(m.pick(1, -1, 2, -3, 1 if divides else 0, 5 if divides else 0), dtype)
         x = m.op(name, x, number) if divides else m.either(name, x, m.pick(number, number, x))
     return m.op("Cast", x, to=F32)
 
@@ -163,7 +191,9 @@ def activations(m, x):
         lambda: m.op("PRelu", x, m.const([slope], F32)),
         lambda: m.either("Mul", x, m.op("Tanh", m.op("Softplus", x))),
         lambda: m.op("Log", m.either("Add", m.op("Exp", x), 1.0)),
-        lambda: m.op("Dropout", x),
+        lambda: m.op("Neg", m.op("Dropout", x)),
+        lambda: m.op("Clip", m.either("Add", m.either("Mul", x, 0.2), 0.5), 0.0, near(m, 1.0)),
+        lambda: m.op("Sub", m.op("Relu", x), m.either("Mul", slope, m.op("Relu", m.op("Neg", x)))),
         lambda: m.op(m.pick("Elu", "Selu", "Softsign"), x),
     )()
 
@@ -184,4 +214,5 @@ def reductions(m, x):
 def position_of_largest(m, x):
     need(x.exact)
     x = m.op(m.pick("Identity", "Neg", "Relu", "Floor"), x)
-    return m.op("Cast", m.op("ArgMax", x, axis=m.axis(x), keepdims=m.pick(0, 1)), to=F32)
+    position = m.op("ArgMax", x, axis=m.axis(x), keepdims=m.pick(0, 1))
+    return m.op("Cast", m.op("Cast", position, to=m.pick(I32, I64)), to=F32)

@@ -54,12 +54,12 @@ def affine(m, x, channel, steps=(0, 1, 1, 2, 3)):
     return x
 
 
-def maybe_padded(m, x):
+def maybe_padded(m, x, fill=0.0):
     if m.chance(0.6):
         return x
     widths = [[0, 0], [m.pick(0, 1, 2), m.pick(0, 1)], [m.pick(0, 1), m.pick(0, 1)]]
     widths.insert(m.channel % 4, [0, int(m.chance(0.1))])
-    return padded(m, x, widths, m.pick(0.0, 0.0, 0.0, 1.0, -math.inf * 0.5 if m.chance(0.2) else 0.0))
+    return padded(m, x, widths, m.pick(fill, fill, 0.0, 1.0))
 
 
 def need_room(m, x, window):
@@ -116,8 +116,8 @@ def transposed_convolution(m, x):
 
 @motif(2, finite=True)
 def pooling(m, x):
-    x = maybe_padded(m, m.op(m.pick("Identity", "Relu"), as_image(m, x)))
     largest, kernel, stride = m.chance(), [m.pick(1, 2, 3), m.pick(1, 2)], m.pick(1, 2)
+    x = maybe_padded(m, m.op(m.pick("Identity", "Relu"), as_image(m, x)), -math.inf if largest else 0.0)
     need_room(m, x, kernel)
     if m.format == "tf":
         padding = m.pick("SAME", "VALID")

@@ -8,11 +8,10 @@ SAMPLES = 3
 F32, F16, F64, I32, I64, BOOL = map(np.dtype, ("float32", "float16", "float64", "int32", "int64", "bool"))
 
 # These give the same bits in any implementation, so their results may be compared, rounded or cast.
-EXACT = {
-    *"Identity Add Sub Mul Neg Abs Floor Ceil Round Cast Where Equal Less Greater LessOrEqual GreaterOrEqual".split(),
-    *"Not And Or Transpose Reshape Squeeze Unsqueeze Flatten Expand Tile Slice Concat Split Gather Pad Stack".split(),
-    *"Unstack Range Fill FloorDiv Mod IsNaN Index ZerosLike OnesLike CastLike StopGradient Xor".split(),
-}
+EXACT = """Identity Add Sub Mul Neg Abs Floor Ceil Round Cast Where Equal Less Greater LessOrEqual GreaterOrEqual Not
+    And Or Transpose Reshape Squeeze Unsqueeze Flatten Expand Tile Slice Concat Split Gather Pad Stack Unstack Range
+    Fill FloorDiv Mod IsNaN Index ZerosLike OnesLike CastLike StopGradient Xor"""
+DIVISORS = {"Div": 1, "Reciprocal": 0, "Rsqrt": 0, "Pow": 0}
 
 MOTIFS = []
 
@@ -123,8 +122,11 @@ class Maker:
     def op(self, name, *inputs, **attrs):
         """A float operand becomes a float32 constant, and an int or a list an index constant."""
         values = [x if x is None or isinstance(x, Val) else self.const(x, self._dtype_of(x)) for x in inputs]
+        if not self.finite and name in DIVISORS:
+            need(values[DIVISORS[name]].exact)  # Or else the sign of a zero, and so of an infinity, is anyone's guess.
         handles = self.spell(name, [x and x.handle for x in values], attrs)
-        exact = name in ("Shape", "Size") or (name in EXACT and all(x.exact for x in values if x))
+        exact = name in ("Shape", "Size") or (name in EXACT.split() and all(x.exact for x in values if x))
+        exact = exact and (self.finite or name != "Where")  # ONNX Runtime's turns -0 into 0.
         results = [Val(self, handle, exact) for handle in (handles if isinstance(handles, list) else [handles])]
         if not self.nested:
             self.made += results

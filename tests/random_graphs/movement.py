@@ -1,5 +1,6 @@
 """Motifs that move data, and that compute with shapes."""
 
+import itertools
 import math
 
 import numpy as np
@@ -23,6 +24,7 @@ def sliced(m, x, axis, start, stop, step=1):
 
 def size_of(m, x, axis):
     """The size of an axis as a scalar, in one of the ways that exporters have."""
+    need(x.rank)
     axis %= x.rank
     if m.opset >= 15 and m.chance(0.3):
         return m.op("Squeeze", m.op("Shape", x, start=axis, end=axis + 1), axes=[0])
@@ -42,7 +44,13 @@ def vector(m, *sizes):
 
 def padded(m, x, widths, value=0.0, mode="constant"):
     if m.format == "onnx":
-        return m.op("Pad", x, [side[end] for end in (0, 1) for side in widths], value if value or m.chance() else None, mode=mode)
+        return m.op(
+            "Pad",
+            x,
+            [side[end] for end in (0, 1) for side in widths],
+            value if value or m.chance() else None,
+            mode=mode,
+        )
     return m.op("Pad", x, widths, mode=mode, constant_values=value or 0)
 
 
@@ -154,7 +162,9 @@ def concats(m, x):
         case "slice":
             return sliced(m, joined, axis, *m.pick((0, x.size(axis)), (x.size(axis), FAR), (1, x.size(axis) + 1)))
         case "split":
-            return m.pick(*m.op("Split", joined, axis=axis, split=[part.size(axis) for part in parts], count=len(parts)))
+            return m.pick(
+                *m.op("Split", joined, axis=axis, split=[part.size(axis) for part in parts], count=len(parts))
+            )
         case "gather":
             return m.op("Gather", joined, m.pick(0, x.size(axis)), axis=axis)
     return joined
@@ -168,7 +178,7 @@ def split_and_join(m, x):
     if m.chance():
         parts = m.op("Split", x, axis=axis, split=np.diff(cuts).tolist(), count=len(cuts) - 1)
     else:
-        parts = [sliced(m, x, axis, start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+        parts = [sliced(m, x, axis, start, stop) for start, stop in itertools.pairwise(cuts)]
     parts = [m.op(m.pick("Abs", "Neg"), part) for part in parts] if m.chance(0.3) else parts
     parts = m.pick(parts, parts, parts[::-1], parts[-1:], parts[:2])
     return m.op("Concat", *parts, axis=m.pick(axis, axis, axis, m.axis(x)))
@@ -236,6 +246,31 @@ def broadcasts(m, x):
     return m.either(m.pick("Add", "Mul", "Sub"), x, wide)
 
 
+@motif()
+def lookups(m, x):
+    """A function of a constant table's rows, which might as well be applied to the table."""
+    need(x.exact)
+    rows = m.op("Gather", m.weights(2, m.pick(1, 3)), m.op("Cast", m.op("Greater", x, 0.0), to=m.index), axis=0)
+    return m.op(m.pick("Tanh", "Neg"), rows) if m.chance() else m.either(m.pick("Mul", "Add"), rows, 2.0)
+
+
+@motif()
+def scatters(m, x):
+    size = x.size(0)
+    rows = m.pick([*range(size)], [*range(size)], m.perm(size), [0])
+    operands = x, [[row] for row in rows], m.op("Gather", m.op("Neg", x), rows, axis=0)
+    if m.format == "onnx":
+        return m.op("ScatterND", *operands)
+    return m.op("Native", *operands, build=lambda tf, *operands: tf.tensor_scatter_nd_update(*operands))
+
+
+@motif(only="tf")
+def shape_queries(m, x):
+    checked = m.op("Native", x, build=lambda tf, value: tf.ensure_shape(value, x.dims))
+    shapes = m.op("Native", checked, m.pick(*m.pool), m.weights(2), build=lambda tf, *values: tf.shape_n(values))
+    return m.op("Reshape", m.op("Reshape", x, [-1]), shapes[0]) if m.chance() else m.op("Cast", m.op("Concat", *shapes, axis=0), to=F32)
+
+
 @motif(3)
 def size_arithmetic(m, x):
     axis, other = m.axis(x), m.pick(x, *m.pool)
@@ -245,6 +280,7 @@ def size_arithmetic(m, x):
         size = m.op(name, size, m.pick(1, 2, 3, -2, size_of(m, other, m.axis(other))))
     return m.pick(
         lambda: m.op("Mul", x, m.op("Cast", size, to=F32)),
+        lambda: sliced(m, x, axis, 1, vector(m, size_of(m, x, axis))),
         lambda: sliced(m, x, axis, *m.pick((0, vector(m, size)), (vector(m, size), FAR))),
         lambda: m.op("Cast", m.op("Range", m.pick(0, 1), size, m.pick(1, 2)), to=F32),
         lambda: m.op("Where", m.op(m.pick("Equal", "Less", "Greater"), size, size_of(m, other, 0)), x, 2.0),
