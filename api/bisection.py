@@ -50,7 +50,7 @@ def run_verified(
     reference = Reference(original, outcome, **options)
     verification = reference.compare(outcome)
     if not verification:
-        raise AnswersChanged(verification, _find_culprit(reference, job))
+        raise AnswersChanged(verification, _find_culprit(original, job, reference))
     return result, verification
 
 
@@ -87,15 +87,15 @@ class _Stepper(Trace):
         self.culprits.append(Culprit(self.step, rewrite))
 
 
-def _find_culprit(reference: Reference, job: Job[Any]) -> Culprit:
+def _find_culprit(original: Model, job: Job[Any], reference: Reference) -> Culprit:
     def is_wrong(moment: int) -> bool:
         try:
-            job(reference.model.copy(), _Stepper(moment))
+            job(original.copy(), _Stepper(moment))
         except _Stopped as stopped:
             return not reference.compare(stopped.model, locate=False)
         return True
 
     whole = _Stepper()
-    job(reference.model.copy(), whole)
+    job(original.copy(), whole)
     culprits = [*whole.culprits, Culprit(whole.step)]
     return culprits[bisect.bisect_left(range(len(whole.culprits)), True, key=is_wrong)]

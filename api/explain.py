@@ -66,7 +66,8 @@ def explain(model: Any, name: str, **options: Any) -> Explanation:
     made_from, rules = history.ancestry(heir)
     sources = [label for source, label in given.items() if source in made_from]
     settings = Options(**{key: value for key, value in options.items() if key in Options._fields})
-    reasons = [*_plain_reasons(heir), *_rule_reasons(heir, settings, options.get("skip", ()))]
+    declined = list(_rule_reasons(heir, settings, options.get("skip", ())))
+    reasons = [*_plain_reasons(heir), *declined, *(_shared_values(heir) if declined else ())]
     return Explanation(before, history.fate, node_text(heir), sources, rules, list(dict.fromkeys(reasons)))
 
 
@@ -94,16 +95,16 @@ class _History(Trace):
 
     def commit(self, edit: Edit) -> None:
         node = self.followed
-        matched = list(dict.fromkeys([*edit.matched, *(old.node for old in edit.replacements)]))
-        labels = [_label(other) for other in matched]
         was_alive = node is not None and node.alive
         super().commit(edit)
+        matched = _consumed(edit)
         self._makers.update(dict.fromkeys(edit.added, (self.fired.total(), edit.rule, matched)))
         if node is None or not was_alive or node.alive or not edit.replacements:
             return
         heirs = [new for old, new in edit.replacements.items() if old.node is node] or [*edit.replacements.values()]
         self.followed = heir = heirs[0].node
-        how = f"rewrote {_listed(labels)} as" if heir in edit.added else f"replaced {_listed(labels)} by the existing"
+        labels = _listed([_label(other) for other in matched])
+        how = f"rewrote {labels} as" if heir in edit.added else f"replaced {labels} by the existing"
         self.fate.append(f"{edit.rule} {how} {_label(heir)}")
 
     def ancestry(self, node: Node) -> tuple[set[Node], list[str]]:
@@ -121,6 +122,18 @@ class _History(Trace):
         return seen, list(dict.fromkeys(rule for _, rule in sorted(steps)))
 
 
+def _consumed(edit: Edit) -> list[Node]:
+    """The nodes that a committed edit matched or replaced, and the computations that went with them."""
+    found = list(dict.fromkeys([*(old.node for old in edit.replacements), *edit.matched]))
+    seen = set(found)
+    for node in found:
+        for source in node.sources():
+            if not source.alive and source.inputs and source not in seen:
+                seen.add(source)
+                found.append(source)
+    return found[::-1]
+
+
 def _plain_reasons(node: Node) -> Iterator[str]:
     if isinstance(node.op, Opaque):
         yield f"it is opaque: {node.op.reason}"
@@ -130,6 +143,15 @@ def _plain_reasons(node: Node) -> Iterator[str]:
         yield "it has an effect, reads state, or gives something new each time"
     elif varying := [value for value in node.operands if value is not None and value.tensor is None]:
         yield f"it cannot be folded: {varying[0].name!r} is not constant"
+
+
+def _shared_values(node: Node) -> Iterator[str]:
+    """Its operands and results that several nodes read, which is what most often keeps two nodes from fusing."""
+    for value in (*node.inputs, *node.outputs):
+        if value is not None and value.tensor is None and not isinstance(value.op, Input):
+            first = node if value.node is not node else next(iter(value.consumers), None)
+            if others := [reader for reader in value.consumers if reader is not first]:
+                yield f"{value.name!r} has a second consumer, {others[0].title!r}"
 
 
 class _Probe(Trace):
@@ -173,7 +195,7 @@ def _roots_near(node: Node) -> list[Node]:
 
 
 def _matches(rule: Rule, node: Node, roots: Sequence[Node]) -> Iterator[tuple[Node, Bindings, str]]:
-    """Each match that covers the node, with what keeps the real pattern from making it, if anything does."""
+    """Each match that covers or reads the node, with what keeps the real pattern from making it, if anything does."""
     if isinstance(rule.pattern, Search):
         yield from ((node, bound, "") for bound in rule.matches(node, {}))
         return
@@ -181,7 +203,7 @@ def _matches(rule: Rule, node: Node, roots: Sequence[Node]) -> Iterator[tuple[No
     for root in roots:
         strict = list(rule.matches(root, {}))
         for bound in list(lenient.matches(root, {})):
-            if node in bound:
+            if node in bound or node in root.sources():
                 yield root, bound, "" if bound in strict else _sharing(root, bound)
 
 

@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 
 from gir.analysis.answers import Distance, distance, is_informative
 from gir.api import pairing, samples
-from gir.api.io import as_model
+from gir.api.io import PathLike, as_model, use_checkpoint
+from gir.api.optimize import optimize
+from gir.options import Options
+from gir.passes.layout_interface import change_interface
+from gir.passes.registry import Context
 from gir.api.pairing import Call, InterfaceChanged, Pair
 from gir.api.runtimes import RunError, Session, runtime_for
 from gir.api.samples import Data, Sample
@@ -83,6 +87,9 @@ class Reference:
         outputs: Sequence[str] = (),
         signatures: Sequence[str] = (),
         input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+        checkpoint: PathLike | None = None,
+        inputs_as: str | None = None,
+        outputs_as: str | None = None,
         data: Sequence[Data] = (),
         samples: int = 3,
         seed: int = 0,
@@ -92,7 +99,8 @@ class Reference:
         """The default tolerance also suits `like`. See `verify` for the keywords."""
         if samples < 1:
             raise GirError("at least one sample is needed")
-        self.model = model
+        self._checkpoint, self._layouts = checkpoint, (inputs_as, outputs_as)
+        self.model = self._prepared(model)
         self.tolerance = _tolerance(model, like) if tolerance is None else tolerance
         self.runtime = runtime_for(model, interpret)
         self._names = inputs, outputs, signatures
@@ -102,7 +110,7 @@ class Reference:
 
     def compare(self, other: Model, locate: bool = True) -> Verification:
         """With `locate`, a mismatch is followed to the first tensor that differs."""
-        runtime = runtime_for(other, self._interpret)
+        other, runtime = self._prepared(other), runtime_for(other, self._interpret)
         result = Verification((self.runtime.name, runtime.name), self.tolerance, [], [])
         try:
             calls = pairing.calls(self.model, other, *self._names)
@@ -125,6 +133,15 @@ class Reference:
                 self._refuse_random(call, trials, worst)
                 result = result._replace(first_difference=self._first_difference(other, call, trials))
         return result._replace(notes=notes)
+
+    def _prepared(self, model: Model) -> Model:
+        """The model with its variables' values, and with transposes that give it the interface asked for."""
+        if self._checkpoint is not None and model.dialect.name == "tf":
+            use_checkpoint(model := model.copy(), self._checkpoint)
+        if any(self._layouts):
+            optimize(model := model.copy(), passes=["inline"], outputs=self._names[1])
+            change_interface(Context(model, Options()), *self._layouts)
+        return model
 
     def _trials_for(self, call: Call) -> list[_Trial]:
         key = (call.signature, *(pair.name for pair in call.inputs + call.outputs))
@@ -191,10 +208,10 @@ def verify(first: Any, second: Any, **options: Any) -> Verification:
 
     Each is a `Model` or anything that `load` takes. If the first cannot be run, this raises `GirError`.
 
-    `inputs`, `outputs`, `signatures` and `input_shapes` mean what they do to `optimize`. `data` lists .npz files, or
-    mappings from input names to arrays, to use in place of `samples` (3) inputs made from `seed` (0). `tolerance` is
-    the error allowed, as a share of each output's largest magnitude. `interpret` uses gir's interpreter even where
-    ONNX Runtime or TensorFlow is installed.
+    `inputs`, `outputs`, `signatures`, `input_shapes`, `checkpoint`, `inputs_as` and `outputs_as` mean what they do
+    to `optimize`. `data` lists .npz files, or mappings from input names to arrays, to use in place of `samples` (3)
+    inputs made from `seed` (0). `tolerance` is the error allowed, as a share of each output's largest magnitude.
+    `interpret` uses gir's interpreter even where ONNX Runtime or TensorFlow is installed.
     """
     first, second = as_model(first), as_model(second)
     first.check()

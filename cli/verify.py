@@ -17,11 +17,17 @@ if TYPE_CHECKING:
     from gir.model import Model
     from gir.trace import Trace
 
+_OPTIONS = ("checkpoint", "inputs_as", "outputs_as", "data", "samples", "seed", "tolerance", "interpret")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     parser.add_argument("other", help="the model to compare it with, in any format")
     arguments.add_interface(parser)
+    add = parser.add_argument
+    add("--checkpoint", help="where the variables' values are: a prefix, one of its files, or its folder")
+    add("--inputs-as", choices=("nchw", "nhwc"), type=str.lower, help="feed images to both models in this layout")
+    add("--outputs-as", choices=("nchw", "nhwc"), type=str.lower, help="compare image outputs in this layout")
     _add_sampling(parser)
     arguments.add_json(parser)
 
@@ -77,4 +83,4 @@ def _add_sampling(parser: argparse._ActionsContainer) -> None:
 def _options(args: argparse.Namespace, **interface: Any) -> dict[str, Any]:
     if not interface and hasattr(args, "input_shape"):
         interface = arguments.interface_options(args)
-    return interface | {name: getattr(args, name) for name in ("data", "samples", "seed", "tolerance", "interpret")}
+    return {name: getattr(args, name) for name in _OPTIONS if hasattr(args, name)} | interface

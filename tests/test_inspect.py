@@ -51,7 +51,7 @@ def test_explain_follows_a_node_into_its_replacement():
     story = explain(conv_net(), "conv")
     assert "= Conv(x, " in story.after and "BatchNormalization" in story.fate[0]
     assert story.sources == ["'conv' (Conv)", "'bn' (BatchNormalization)"]
-    assert story.rules == list(story.fate[0].split()[:1])
+    assert story.rules[-1] == story.fate[-1].split()[0]
 
 
 def test_explain_tells_what_became_of_nodes_that_are_gone():

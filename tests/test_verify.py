@@ -174,3 +174,37 @@ def test_bisection_names_a_pass_that_edits_by_hand(own_registry):
 
     with pytest.raises(AnswersChanged, match="the pass 'swap_sine' is at fault"):
         run_verified(gir.load(onnx_model(PADDED)), job)
+
+
+WRONG_PLUGIN = """
+import gir
+from gir.ops.elementwise import Abs, Neg
+
+@gir.rule(Abs.of(Neg.of("x")))
+def drop_abs(b, x):
+    return x
+"""
+
+
+@pytest.mark.parametrize(("command", "output"), [("optimize", "out.onnx"), ("convert", "out.pb")])
+def test_a_wrong_plugin_is_named_and_nothing_is_written(own_registry, tmp_path, capsys, command, output):
+    onnx.save(onnx_model(PADDED), tmp_path / "in.onnx")
+    line = [command, str(tmp_path / "in.onnx"), "-o", str(tmp_path / output), "--verify"]
+    exec(WRONG_PLUGIN, {"__name__": "plugin"})
+    skipped = ["--skip", ",".join(rules.name for rules in registry.default_rule_sets() if rules.name != "drop_abs")]
+    assert dispatch(line + skipped) == 1
+    assert "the rule 'drop_abs' is at fault, where it rewrote 'e', 'd'" in capsys.readouterr().err
+    assert not (tmp_path / output).exists()
+    assert dispatch([*line, "--skip", "drop_abs"]) == 0
+    assert "the same answers" in capsys.readouterr().err and (tmp_path / output).exists()
+
+
+def test_a_changed_interface_layout_is_allowed_for():
+    def net(sign):
+        weights = sign * random(2, 2, 3, 3)
+        return tf_graph(lambda tf, x: tf.nn.conv2d(x, weights, 1, "SAME"), x=(np.float32, [None, 3, 3, 3]))
+
+    layouts = {"inputs_as": "nchw", "outputs_as": "nchw"}
+    converted = gir.convert(gir.load(net(1)), "onnx", **layouts)
+    assert verify(net(1), converted, **layouts)
+    assert not verify(net(1), converted) and not verify(net(-1), converted, **layouts)
