@@ -43,6 +43,10 @@ class Session(ABC):
         with self._refusals():
             return self._run(feeds)
 
+    def required_shape(self, value: Value) -> Sequence[int | str] | None:
+        """What the runtime insists on for a fed value, if that may be more than gir knows. -1 is a free size."""
+        return None
+
     @abstractmethod
     def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None: ...
 
@@ -120,6 +124,10 @@ class TensorFlow(Session):
                 tf.saved_model.load(self._session, list(tags), str(folder / "model"), clear_devices=True)
             else:
                 tf.import_graph_def(io.to_message(model, "graphdef"), name="")
+
+    def required_shape(self, value: Value) -> Sequence[int | str] | None:
+        shape = self._session.graph.get_tensor_by_name(_tensor_name(value)).shape
+        return None if shape.rank is None else [-1 if size is None else size for size in shape.as_list()]
 
     def _run(self, feeds: Mapping[Value, Array]) -> list[Any]:
         named = {_tensor_name(value): array for value, array in feeds.items()}

@@ -15,7 +15,7 @@ from gir.api.pairing import Pair
 from gir.errors import GirError, did_you_mean
 from gir.node import Value
 from gir.ops.sources import Input
-from gir.sizes import Dim
+from gir.sizes import Dim, unknown
 from gir.tensor import Array, Tensor
 from gir.types import Kind, Shape, unknown_shape
 
@@ -49,15 +49,8 @@ class _Values(NamedTuple):
 # The most telling first; later ones suit models that refuse those.
 _SIZES = (
     *(_Sizes(2, 5, 2, 1), _Sizes(1, 8), _Sizes(3, 12, 4), _Sizes(2, 32), _Sizes(1, 64, 32), _Sizes(1, 224)),
-    *(
-        _Sizes(1, 256),
-        _Sizes(2, 64, last=3),
-        _Sizes(3, 3),
-        _Sizes(2, 2),
-        _Sizes(1, 1),
-        _Sizes(1, 512),
-        _Sizes(1, 16000),
-    ),
+    *(_Sizes(1, 256), _Sizes(2, 64, last=3), _Sizes(3, 3), _Sizes(2, 2), _Sizes(1, 1), _Sizes(1, 720)),
+    *(_Sizes(1, 1, last=size) for size in (256, 512, 16000)),  # Windows of sound.
 )
 _VALUES = (_Values(False, 0, 6), _Values(True, 0, 2), _Values(True, 1, 2))
 _RANKS = (2, 4, 1, 3, 0)  # Guesses for an input that does not even declare its rank.
@@ -91,7 +84,7 @@ def candidates(inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str
             raise GirError(f"cannot make up a {pair.first.type} for the input {pair.name!r}")
     declared = [_shape(pair, shapes.get(pair.first)) for pair in required]
     limits = [min(_index_limit(pair.first), _index_limit(pair.second)) for pair in required]
-    choices = [*_SIZES, *(_Sizes(2, 8, last=size) for size in _nearby_sizes(required))]
+    choices = [*_SIZES, *(s for n in _nearby_sizes(required) for s in (_Sizes(2, 8, last=n), _Sizes(1, 256, last=n), _Sizes(n, n)))]
     concrete = [_choose(declared, sizes, rank) for rank in _RANKS for sizes in choices]
     options = [option for option in dict.fromkeys(concrete) if option is not None]
     count = 0
@@ -119,7 +112,7 @@ def _overrides(rng: np.random.Generator, inputs: Sequence[Pair]) -> Sample:
 
 def _shape(pair: Pair, given: Sequence[int | str] | None) -> Shape | None:
     """The most that the user and the two models say of an input's shape."""
-    fixed = given and tuple(s if isinstance(s, int) and s >= 0 else unknown_shape(1)[0] for s in given)
+    fixed = None if given is None else tuple(s if isinstance(s, int) and s >= 0 else unknown() for s in given)
     known = [
         shape for shape in (fixed, pair.first.shape, pair.second and pair.second.shape) if isinstance(shape, tuple)
     ]
@@ -146,10 +139,13 @@ def _choose(shapes: Sequence[Shape | None], sizes: _Sizes, rank: int) -> tuple[t
 
 
 def _nearby_sizes(inputs: Sequence[Pair]) -> list[int]:
-    """The sizes of the weights that meet the inputs, one of which a free last axis may have to equal."""
-    readers = (reader for pair in inputs for value in (pair.first, pair.second) if value for reader in value.consumers)
-    tensors = (operand.tensor for reader in readers for operand in reader.inputs if operand)
-    return list(dict.fromkeys(size for tensor in tensors if tensor for size in tensor.shape))[:6]
+    """The sizes of the weights that are nearest the inputs, one of which a free size may have to equal."""
+    nodes = [value.node for pair in inputs for value in (pair.first, pair.second) if value]
+    for node in nodes:
+        if len(nodes) < _MAX_REACH:
+            nodes += [reader for reader in node.successors() if reader not in nodes]
+    weights = (value.tensor for node in nodes for value in node.inputs if value and value.dtype.is_float)
+    return list(dict.fromkeys(size for tensor in weights if tensor for size in tensor.shape if size > 1))[:8]
 
 
 def _index_limit(source: Value | None) -> float:

@@ -99,11 +99,11 @@ class Reference:
         """The default tolerance also suits `like`. See `verify` for the keywords."""
         if samples < 1:
             raise GirError("at least one sample is needed")
+        self._names = inputs, outputs, signatures
         self._checkpoint, self._layouts = checkpoint, (inputs_as, outputs_as)
         self.model = self._prepared(model)
         self.tolerance = _tolerance(model, like) if tolerance is None else tolerance
         self.runtime = runtime_for(model, interpret)
-        self._names = inputs, outputs, signatures
         self._shapes = input_shapes or {}
         self._data, self._count, self._seed, self._interpret = data, samples, seed, interpret
         self._trials: dict[tuple[str, ...], list[_Trial]] = {}
@@ -158,7 +158,8 @@ class Reference:
         if self._data:
             given = [samples.read_sample(data, call.inputs) for data in self._data]
             return [_Trial(sample, session.run(_feeds(inputs, sample))) for sample in given]
-        shapes = {inputs.get(name) or self.model.graph.value(name): shape for name, shape in self._shapes.items()}
+        shapes = {value: shape for value in inputs.values() if (shape := session.required_shape(value)) is not None}
+        shapes |= {inputs.get(name) or self.model.graph.value(name): shape for name, shape in self._shapes.items()}
         trials: list[_Trial] = []
         refusals: list[RunError] = []
         rounds = (samples.candidates(call.inputs, shapes, self._seed + turn) for turn in range(self._count))
