@@ -18,9 +18,9 @@ TEXT = """\
 `python scripts/generate_operator_table.py` writes this page from gir's registries.
 
 gir reads a native node as a neutral operator, and writes a neutral operator as native nodes. A node converts if gir
-reads it and can write what it reads. Any other node is *opaque*: `optimize` keeps it as it is, and `convert` refuses the
-model and names it. A listed type is still opaque with an attribute value that gir does not model, and writing declines
-where the target lacks the element type or the mode. `gir explain` gives the reason for one node.
+reads it and can write what it reads. Any other node is *opaque*: `optimize` keeps it as it is, and `convert` refuses
+the model and names it. A listed type is still opaque with an attribute value that gir does not model, and writing
+declines where the target lacks the element type or the mode. `gir explain` gives the reason for one node.
 
 ## Read from ONNX
 
@@ -42,8 +42,8 @@ TensorFlow's other {tf_opaque:,} operator types are opaque.
 
 ## Neutral operators
 
-*Evaluated* operators fold on constants and run in `gir run`. *Native* means that the dialect has an emitter for it;
-*spelled out*, that conversion builds it from simpler operators.
+*Evaluated* operators have a numpy evaluator, which folds them on constants; `gir run` also runs control flow.
+*Native* means that the dialect has an emitter for it; *spelled out*, that conversion builds it from simpler operators.
 
 | operator | family | evaluated | to TensorFlow | to ONNX |
 | --- | --- | --- | --- | --- |
@@ -59,6 +59,10 @@ def subclasses(op: type[Op]) -> set[type[Op]]:
     return {found for child in op.__subclasses__() for found in (child, *subclasses(child))}
 
 
+def evaluated(op: type[Op]) -> bool:
+    return op.evaluate is not Op.evaluate
+
+
 def written(op: type[Op], dialect: Dialect) -> str:
     return "native" if op in dialect.emitters else "spelled out" if op.decompose is not Op.decompose else ""
 
@@ -70,15 +74,15 @@ def page() -> str:
     schemas = {name: onnx.schema(*reversed(name.rpartition("::")[::2]), ANY_OPSET) for name in unread}
     with_body = {name for name, schema in schemas.items() if schema and schema.has_body}
     rows = [
-        (op.__module__.split(".")[2], op.__name__, "yes" * (op.evaluate is not Op.evaluate), *targets)
+        (op.__module__.split(".")[2], op.__name__, "yes" * evaluated(op), *targets)
         for op in subclasses(Op)
         if op.__module__.startswith("gir.ops.") and any(targets := (written(op, tf), written(op, onnx)))
     ]
     return TEXT.format(
-        onnx_read=listed(name for name in onnx.viewers if not name.startswith("gir::")),
+        onnx_read=listed(name for name in onnx.viewers if not name.startswith(("gir::", "*"))),
         onnx_bodies=listed(with_body),
         onnx_opaque=listed(set(unread) - with_body),
-        tf_read=listed(name for name in tf.viewers if not name.startswith("gir::")),
+        tf_read=listed(name for name in tf.viewers if not name.startswith(("gir::", "*"))),
         tf_opaque=len(set(tf.known_op_types()) - tf.viewers.keys()),
         rows="\n".join(f"| {' | '.join([name, family, *rest])} |" for family, name, *rest in sorted(rows)),
     )

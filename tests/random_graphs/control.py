@@ -58,6 +58,52 @@ def calls(m, x):
     return m.pick(*m.call(lambda a, b: [small_step(m, a, b), small_step(m, b)], x, m.pick(x, m.op("Neg", x))))
 
 
+@motif(2, only="onnx")
+def sequences(m, x):
+    other, axis = m.op("Neg", x), m.axis(x)
+    if m.chance(0.1):
+        return m.op("OptionalGetElement", m.op("Optional", other))
+    if m.chance(0.4):
+        items = m.op("SplitToSequence", x, axis=axis, keepdims=m.pick(0, 1))
+    else:
+        items = m.op("SequenceConstruct", *m.pick([x], [x, other], [other, x, x]))
+        for _ in range(m.pick(0, 1, 2)):
+            position = m.pick(None, 0, -1, 1)
+            items = (
+                m.op("SequenceInsert", items, other, position)
+                if m.chance(0.6)
+                else m.op("SequenceErase", items, position)
+            )
+    if m.chance():
+        return m.op("SequenceAt", items, m.pick(0, -1, 1))
+    return m.op("ConcatFromSequence", items, axis=axis, new_axis=m.pick(0, 1))
+
+
+@motif(only="tf")
+def lists(m, x):
+    need(x.rank)
+    writes, stacks = m.chance(), m.chance()
+
+    def build(tf, x):
+        items = tf.raw_ops.TensorListFromTensor(tensor=x, element_shape=-1)
+        items = tf.raw_ops.TensorListSetItem(input_handle=items, index=0, item=-x[-1]) if writes else items
+        common = {"input_handle": items, "element_shape": -1, "element_dtype": x.dtype}
+        return tf.raw_ops.TensorListStack(**common) if stacks else tf.raw_ops.TensorListGetItem(index=0, **common)
+
+    return m.op("Native", x, build=build)
+
+
+@motif(finite=True, only="tf")
+def probes(m, x):
+    checked = m.op("Native", x, build=lambda tf, x: tf.debugging.check_numerics(x, "not finite"))
+
+    def asserted(tf, x):
+        with tf.control_dependencies([tf.debugging.Assert(tf.size(x) >= 0, [x])]):
+            return tf.identity(x)
+
+    return m.op("Native", m.pick(x, checked), build=asserted)
+
+
 def any_motif(m):
     fitting = [entry for entry in MOTIFS if entry.only in (None, m.format) and (m.finite or not entry.finite)]
     return m.rng.choices(fitting, [entry.weight for entry in fitting])[0]

@@ -184,11 +184,17 @@ def dense(m, x):
             outer = "abcdef"[: x.rank - 1]
             equation = m.pick("...k,kn->...n", f"{outer}k,kn->{outer}n", f"{outer}k,kn->n{outer}")
             build = lambda tf, *operands: tf.einsum(equation, *operands)  # noqa: E731
-            y = m.op("Native", x, weights, build=build) if m.format == "tf" else m.op("Einsum", x, weights, equation=equation)
+            y = (
+                m.op("Native", x, weights, build=build)
+                if m.format == "tf"
+                else m.op("Einsum", x, weights, equation=equation)
+            )
         case "gram":
             y = m.op("MatMul", *m.rng.sample([x, swapped(m, m.op("Tanh", x))], 2))
         case _:
             y = m.op("MatMul", x, weights)
+            if m.chance(0.25):
+                y = m.either("Add", y, m.op("ReduceMax", x, axes=[-1], keepdims=1))
     return swapped(m, y) if m.chance(0.15) else affine(m, y, -1)
 
 
@@ -234,11 +240,11 @@ def softmax(m, x):
     axis = m.axis(x)
     if m.chance(0.4):
         y = m.op("Softmax", x, axis=axis)
-    else:
-        shifted = m.op("Sub", x, m.op("ReduceMax", x, axes=[axis], keepdims=1)) if m.chance(0.7) else x
-        powers = m.op("Exp", shifted)
-        y = m.op("Div", powers, m.op("ReduceSum", powers, axes=[m.pick(axis, axis, -1)], keepdims=1))
-    return m.op("Log", y) if m.chance(0.3) else y
+        return m.op("Log", y) if m.chance(0.3) else y
+    shifted = m.op("Sub", x, m.op("ReduceMax", x, axes=[axis], keepdims=1)) if m.chance(0.7) else x
+    powers = m.op("Exp", shifted)
+    total = m.op("ReduceSum", powers, axes=[m.pick(axis, axis, -1)], keepdims=1)
+    return m.op("Div", powers, total) if m.chance() else m.op("Sub", shifted, m.op("Log", total))
 
 
 @motif(finite=True)

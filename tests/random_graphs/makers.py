@@ -11,6 +11,7 @@ F32, F16, F64, I32, I64, BOOL = map(np.dtype, ("float32", "float16", "float64", 
 EXACT = """Identity Add Sub Mul Neg Abs Floor Ceil Round Cast Where Equal Less Greater LessOrEqual GreaterOrEqual Not
     And Or Transpose Reshape Squeeze Unsqueeze Flatten Expand Tile Slice Concat Split Gather Pad Stack Unstack Range
     Fill FloorDiv Mod IsNaN Index ZerosLike OnesLike CastLike StopGradient Xor"""
+OPAQUE_RESULTS = ("Optional", "SplitToSequence", "SequenceConstruct", "SequenceInsert", "SequenceErase")
 DIVISORS = {"Div": 1, "Reciprocal": 0, "Rsqrt": 0, "Pow": 0}
 
 MOTIFS = []
@@ -129,7 +130,7 @@ class Maker:
         exact = exact and (self.finite or name != "Where")  # ONNX Runtime's turns -0 into 0.
         results = [Val(self, handle, exact) for handle in (handles if isinstance(handles, list) else [handles])]
         if not self.nested:
-            self.made += results
+            self.made += results if name not in OPAQUE_RESULTS else []
         return results if isinstance(handles, list) else results[0]
 
     def either(self, name, a, b):

@@ -73,6 +73,15 @@ def transposes(m, x):
     return m.op("Transpose", x, perm=inverse if x.rank == len(perm) and m.chance(0.7) else m.perm(x.rank))
 
 
+@motif()
+def transposed_parts(m, x):
+    perm = m.perm(x.rank)
+    parts = [m.op("Transpose", part, perm=perm) for part in (x, m.op("Neg", x))]
+    parts[1] = m.const(parts[1].arrays[0]) if m.chance(0.3) else parts[1]
+    whole = m.op("Concat", *parts, axis=m.axis(x))
+    return m.op("Transpose", whole, perm=m.perm(x.rank)) if m.chance() else whole
+
+
 @motif(4)
 def reshapes(m, x):
     start = x
@@ -268,7 +277,11 @@ def scatters(m, x):
 def shape_queries(m, x):
     checked = m.op("Native", x, build=lambda tf, value: tf.ensure_shape(value, x.dims))
     shapes = m.op("Native", checked, m.pick(*m.pool), m.weights(2), build=lambda tf, *values: tf.shape_n(values))
-    return m.op("Reshape", m.op("Reshape", x, [-1]), shapes[0]) if m.chance() else m.op("Cast", m.op("Concat", *shapes, axis=0), to=F32)
+    return (
+        m.op("Reshape", m.op("Reshape", x, [-1]), shapes[0])
+        if m.chance()
+        else m.op("Cast", m.op("Concat", *shapes, axis=0), to=F32)
+    )
 
 
 @motif(3)

@@ -34,6 +34,8 @@ def options_for(case, format, seed):
     options = {} if format == "onnx" else {"outputs": list(case.outputs)}
     if case.finite and rng.random() < 0.15 and not any(x.dtype.kind != "f" for x in case.outputs.values()):
         options["fast_math"] = True
+    if rng.random() < 0.2:
+        options["strip_debug"] = True
     return options
 
 
