@@ -63,12 +63,16 @@ def convert_with_report(
     first = optimize(model, trace=trace, target_format=target.name, **options | {"strip_debug": True})
     if not options.get("strip_debug") and any(trace.fired[rule.name] for rule in strip_debug.rules):
         first.notes.append("assertions, numeric checks and prints were left out, since ONNX has none")
-    has_flow = (node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph)
-    if model.dialect.name == "tf" and any(has_flow):
-        optimize(model, passes=["raise_control_flow", "simplify"], trace=trace, target_format=target.name)
+    if model.dialect.name == "tf":
+        _prepare_for_onnx(model, trace)
     _refuse_state(model)
     interface = interface_of(model, inputs_named, outputs_named)
     _check_distinct(interface)
+    if target.dialect == "onnx" and (rankless := [k for side in interface for k, v in side.items() if v.shape is None]):
+        first.notes.append(
+            f"{', '.join(map(repr, rankless))} may have any rank, which ONNX Runtime accepts and onnx.checker does "
+            "not; --input-shape declares one"
+        )
     result = _translate(model, interface, target.dialect, opset or DEFAULT_OPSET, trace)
     result.format = target.name
     kept = {name: options[name] for name in ("fast_math", "skip", "after_each") if name in options}
@@ -135,6 +139,14 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     }
     inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
     return Interface(inputs, outputs)
+
+
+def _prepare_for_onnx(model: Model, trace: Trace) -> None:
+    """ONNX has only structured control flow, and wants a rank for each input."""
+    has_flow = any(node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph)
+    lacks_ranks = any(value.shape is None for value in model.graph.inputs)
+    if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * has_flow:
+        optimize(model, passes=[*passes, "simplify"], trace=trace, target_format="onnx")
 
 
 def _refuse_state(model: Model) -> None:

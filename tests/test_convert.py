@@ -101,3 +101,14 @@ def test_an_opset_that_lacks_an_operator_is_refused():
     model = gir.load(onnx_model("g (int32[2] x) => (int32[2] y) { y = BitwiseXor(x, x) }"))
     with pytest.raises(gir.GirError, match="BitwiseXor"):
         gir.convert(model, "onnx", opset=13)
+
+
+def test_an_input_gets_a_rank_only_if_its_readers_need_one():
+    def build(tf, x, z):
+        return [tf.raw_ops.MatMul(a=tf.tanh(x), b=random(3, 2)), tf.tanh(z)]
+
+    message = tf_graph(build, x=(np.float32, None), z=(np.float32, None))
+    converted = gir.convert(gir.load(message), "onnx")
+    assert [value.shape and len(value.shape) for value in converted.graph.inputs] == [2, None]
+    x, z = random(4, 3), random(2, 2, 2)
+    assert_same(run(gir.to_message(converted), {"x:0": x, "z:0": z}), run(message, {"x": x, "z": z}))

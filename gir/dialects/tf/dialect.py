@@ -18,7 +18,7 @@ from gir.graph import Graph
 from gir.node import INPUT, STRUCTURAL, Node, Value
 from gir.ops.base import Effect
 from gir.tensor import Tensor
-from gir.types import Type
+from gir.types import Type, unknown_shape
 
 _FORBIDDEN = re.compile(r"[^A-Za-z0-9_./>-]")
 # Marked stateful, but all they do is hand out a handle or a random draw.
@@ -28,6 +28,8 @@ _READS = {
     *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"),
     *("IsVariableInitialized", "LookupTableFind", "LookupTableFindV2", "LookupTableSize", "LookupTableSizeV2"),
 }
+# Decoders and audio front ends, at which models are often cut.
+_RESULT_RANKS = {"DecodeWav": (2, 0), **dict.fromkeys(("AudioSpectrogram", "Mfcc", "DecodeBmp"), (3,))}
 # Not marked stateful, yet not to be merged or dropped.
 _WRITES = {"ControlTrigger", "_SwitchN"}
 
@@ -99,6 +101,8 @@ class TensorFlow(Dialect):
     def result_types(self, node: Node) -> list[Type]:
         signature = self.signature_in(node.graph, node.op_type)
         types = signature.types(signature.outputs, node.attrs) if signature else []
+        for port, rank in enumerate(_RESULT_RANKS.get(node.op_type, ())[: len(types)]):
+            types[port] = types[port].with_shape(unknown_shape(rank))
         return types + [Type()] * (len(node.outputs) - len(types))
 
     def make_node(
