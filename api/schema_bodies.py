@@ -21,7 +21,10 @@ def call_schema_bodies(model: Model, nodes: Iterable[Node]) -> bool:
     for node in nodes:
         # No body can promise the runtime's own random numbers.
         schema = dialect.schema_of(node) if model.dialect is dialect and node.pure else None
-        if schema is not None and schema.has_body and (body := _body(node)) is not None and body.node:
+        if schema is not None and schema.has_body and (body := _body(node)) is not None:
+            del body.output[len(node.outputs) :]  # A body defines only the optional results that the node has.
+            if not set(body.output) <= {name for inner in body.node for name in inner.output}:
+                continue
             body.domain, body.name = _DOMAIN, f"{node.op_type}_{len(model.functions)}"
             read_function(model, body.SerializeToString())
             node.graph.set_attrs(node, {**schema.defaults, **node.attrs})

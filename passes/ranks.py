@@ -30,7 +30,7 @@ def infer_input_ranks(context: Context) -> None:
             graph.forget_types()
 
 
-def _understood(graph: Graph) -> set[Value]:
-    """The values whose rank is known. Knowing more of an input can take one away only if that makes no sense."""
+def _understood(graph: Graph) -> set[tuple[Value, int]]:
+    """The ranks that are known. Knowing more of an input can change or lose one only if that makes no sense."""
     nodes = (node for node in graph.sorted() if not isinstance(node.op, Opaque) and not node.gated)
-    return {value for node in nodes for value in node.outputs if value.shape is not None}
+    return {(value, value.rank) for node in nodes for value in node.outputs if value.shape is not None}
