@@ -40,6 +40,8 @@ def freeze(
     `checkpoint` is a path, arrays by variable name, or a TensorFlow session; a SavedModel brings its own. `only` and
     `exclude` name variables. `initializers` name nodes whose assignments count as made after the checkpoint is read.
     """
+    if initializers and model.dialect.name != "tf":
+        raise GirError("an ONNX model has no variables to initialize")
     _use_values(model, checkpoint)
     steps = [Step("freeze", {"only": only, "exclude": exclude}) if step.name == "freeze" else step for step in FREEZE]
     steps += [Step("remove_device")] * (clear_devices and model.dialect.name == "tf")
@@ -104,11 +106,8 @@ def use_saver(model: Model, path: PathLike) -> None:
         )
     except (OSError, GirError) as error:
         raise GirError(f"cannot read the saver {path}: {getattr(error, 'strerror', error)}") from None
-    graph = model.graph
-    given.filename_tensor_name = references.refer(model, references.FILENAME, graph.value(given.filename_tensor_name))
-    given.save_tensor_name = references.refer(model, references.SAVER, graph.value(given.save_tensor_name))
-    given.restore_op_name = references.refer(model, references.SAVER, graph.node(given.restore_op_name))
-    meta_graph_of(model).shell.message.saver_def.CopyFrom(given)
+    prefix, saved = map(model.graph.value, (given.filename_tensor_name, given.save_tensor_name))
+    saver.describe(model, prefix, saved, model.graph.node(given.restore_op_name))
 
 
 def convert_variables_to_constants(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gir import sizes
+from gir.attributes import comparable
 from gir.edit import Edit
 from gir.errors import Decline, GirError, did_you_mean
 from gir.graph import Graph
@@ -46,6 +47,8 @@ def settle_outputs(context: Context) -> None:
         by_key = any(signature.outputs.keys() == set(asked.outputs) for signature in model.signatures.values())
         for pin in keyed + graph.outputs * by_key:
             pin.fixed = False
+        if not (asked.inputs or asked.outputs or asked.input_shapes):
+            share_inputs(model)
 
 
 def _effect(graph: Graph, name: str) -> Node:
@@ -129,6 +132,28 @@ def drop_signature(model: Model, key: str) -> None:
     for value in fed:
         if value not in still_fed and all(pin.role in ("signature", "collection") for pin in value.pins):
             value.fed, value.node.inferred = False, False
+
+
+def share_inputs(model: Model) -> None:
+    """Give signatures one input for each key that they have in common, so that equal ones merge.
+
+    That loses the names of the others, so it is for formats in which keys become names.
+    """
+    graph = model.graph
+    keys: dict[Value, set[str]] = {}
+    for name in sorted(model.signatures, key=SERVING_KEY.__ne__):
+        for key, pin in model.signatures[name].inputs.items():
+            keys.setdefault(pin.value, set()).add(key)
+    shared: dict[Hashable, Value] = {}
+    for value, (key, *others) in keys.items():
+        node = value.node
+        if node.op_type == "Placeholder" and not (others or node.followers or node.controls):
+            first = shared.setdefault((key, comparable([node.attrs.get("dtype"), node.attrs.get("shape")])), value)
+            if first is not value and all(pin.role == "signature" for pin in node.pins):
+                graph.redirect(value, first, list(value.uses))
+                for pin in node.pins:
+                    graph.move_pin(pin, first)
+                graph.remove(node)
 
 
 def _translate_keys(context: Context) -> None:

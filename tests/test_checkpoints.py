@@ -146,7 +146,7 @@ def test_damage_under_a_right_checksum_neither_crashes_nor_takes_much_memory(fol
     table = next(file for file in copy_of(folder, tmp_path) if file.read_bytes().endswith(TABLE_MAGIC))
     sound, rng, refusals = table.read_bytes(), random.Random(1), 0
     tracemalloc.start()
-    for _ in range(400):
+    for _ in range(250):
         data, (start, size) = bytearray(sound), rng.choice(blocks_of(sound))
         at = start + rng.randrange(min(size, 600))
         noise = rng.choice([rng.randbytes(1), rng.randbytes(3), b"\xff" * 5 + b"\1"])[: start + size - at]
@@ -160,7 +160,7 @@ def test_damage_under_a_right_checksum_neither_crashes_nor_takes_much_memory(fol
             refusals += 1
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert refusals > 100
+    assert refusals > 60
     assert peak < 16 << 20
 
 

@@ -9,6 +9,7 @@ from training import (
     read_graph,
     run_graph,
     save_checkpoint,
+    serve_v1,
     session,
     variable,
 )
@@ -300,3 +301,18 @@ def test_a_variable_that_may_change_its_shape_is_not_taken_at_its_word():
     model = gir.load(opened.graph)
     gir.optimize(model, outputs=["y"])
     assert run_graph(gir.to_message(model), "y:0") == run_graph(opened.graph.as_graph_def(), "y:0") == 2
+
+
+def test_a_bare_graph_does_not_lose_a_table_that_its_saver_fills(tmp_path):
+    tf = tensorflow()
+    with session() as opened:
+        table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, -1.0)
+        opened.run(table.insert(["a"], [3.0]))
+        tf.multiply(table.lookup(tf.constant(["a"])), variable("w", 2.0), "y")
+        prefix = save_checkpoint(opened, tmp_path)
+    model = gir.load(opened.graph)
+    gir.optimize(model, checkpoint=prefix, outputs=["y"])
+    with pytest.raises(gir.GirError, match="GraphDef cannot hold"):
+        gir.save(model, tmp_path / "out.pb")
+    gir.save(model, tmp_path / "out")
+    assert serve_v1(tmp_path / "out", [{}])[0]["y"] == [6]

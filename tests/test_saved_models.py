@@ -152,7 +152,7 @@ def test_a_graph_def_is_named_after_the_keys_and_loses_no_state(modern, tmp_path
     notes, graph_def = capsys.readouterr().err, read_graph(tmp_path / "out.pb")
     assert all(word in notes for word in ("'init'", "'init_all_tables'", "assets", "'count/y'"))
     assert_same(run_graph(graph_def, ["y:0", "same:0"], {"x:0": X}), [X @ W.T @ W, X])
-    counted = run_graph(graph_def, "count/y:0", {"count/x:0": X}, first=["init"], times=2)
+    counted = run_graph(graph_def, "count/y:0", {"x:0": X}, first=["init"], times=2)
     assert_same(counted, [X @ W.T * 11, X @ W.T * 12])
     rows = run_graph(graph_def, "embed/rows:0", {"embed/words:0": WORDS}, first=["init", "init_all_tables"])
     assert_same([rows], [W[[1, 2, 0]]])
@@ -312,3 +312,15 @@ def test_a_damaged_checkpoint_is_refused(modern, tmp_path, capsys, damage, named
     assert command("optimize", tmp_path / "model", "-o", tmp_path / "out") == 1
     assert named in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_equal_signatures_are_computed_once_in_a_graph_def(tmp_path):
+    tf = tensorflow()
+    module = tf.Module()
+    module.w = tf.Variable(W)
+    spec = [tf.TensorSpec([None, 3], name="x")]
+    function = tf.function(lambda x: {"y": x @ module.w}, input_signature=spec, autograph=False)
+    tf.saved_model.experimental.save(module, str(tmp_path / "model"), {"serve": function, "serving_default": function})
+    assert command("optimize", tmp_path / "model", "-o", tmp_path / "out.pb") == 0
+    assert operators(tmp_path / "out.pb")["MatMul"] == 1
+    assert_same(run_graph(read_graph(tmp_path / "out.pb"), ["y:0", "serve/y:0"], {"x:0": X}), [X @ W] * 2)

@@ -15,6 +15,7 @@ from gir.graph import Graph
 from gir.model import SERVING_KEY, Model
 from gir.node import Node, Value
 from gir.passes import pipeline
+from gir.passes.interface import share_inputs
 from gir.passes.registry import Context
 from gir.passes.tf import freeze, saver
 from gir.passes.tf.for_loaders import add_main_op
@@ -72,6 +73,7 @@ def do_without_loader(context: Context) -> None:
     model = context.model
     _locate_assets(context)
     if not any(pin.fixed for pin in model.graph.outputs):  # Otherwise the user has said what to call things.
+        share_inputs(model)
         _name_by_keys(context)
     add_main_op(model, unwanted=state.variables_of(model))
     for node in (pin.node for pin in model.envelope.pins(ON_LOAD) if pin.node is not None):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from gir import dtypes
@@ -33,11 +33,28 @@ def remove_saver(context: Context) -> None:
     Variables that stay get a new saver, with the same keys, when the model is written.
     """
     model = context.model
-    if not _has_state(model) or (model.envelope and model.envelope.restored is not None):
+    if not _has_state(model):
         return
-    graph, envelope = model.graph, meta_graph_of(model)
-    if not context.outputs_named and (model.checkpoint is None or envelope.has_object_graph):
-        return  # Nothing says what the model is for, so all of it may be wanted.
+    envelope = meta_graph_of(model)
+    if envelope.restored is not None:
+        if any(node.op_type in state.STATE for node in model.graph.nodes):  # The outputs may need less by now.
+            _keep_initializers(context)
+            sweep(model)
+    elif context.outputs_named or not (model.checkpoint is None or envelope.has_object_graph):
+        # In the remaining case nothing says what the model is for, so all of it may be wanted.
+        _detach(context)
+        sweep(model)
+
+
+def _keep_initializers(context: Context) -> Initializers:
+    cut_at_inputs(context)
+    initializers = Initializers(context.model)
+    initializers.keep()
+    return initializers
+
+
+def _detach(context: Context) -> None:
+    model, envelope = context.model, meta_graph_of(context.model)
     drop_object_graph(context)
     restoration = saver.Restoration(model)
     envelope.restored = restoration.entries
@@ -46,23 +63,21 @@ def remove_saver(context: Context) -> None:
         pin.keeps = pin.fixed = False
     if not context.outputs_named:
         _unpin_machinery(model)
-    cut_at_inputs(context)
-    initializers = Initializers(model)
-    initializers.keep()
-    if any(map(initializers.uses, [*restoration.others, *restoration.assignments])) and envelope.pins(SAVER):
+    if any(map(_keep_initializers(context).uses, [*restoration.others, *restoration.assignments])):
+        if not envelope.pins(SAVER):
+            saver.adopt(model, restoration.roots[0])
         for pin in envelope.pins(SAVER, FILENAME):
             pin.keeps = pin.fixed = True
         context.note("the saver and the whole checkpoint stay, because the model needs more from them than variables")
     else:
         envelope.saver_removed = True
         for pin in envelope.pins(SAVER, FILENAME):
-            graph.unpin(pin)
+            model.graph.unpin(pin)
         envelope.shell.message.ClearField("saver_def")
     if (saved_model := envelope.saved_model) is not None:
         saved_model.serving_only |= bool(restoration.entries)
         if saved_model.has_other_meta_graphs:
             context.note("the SavedModel's other metagraphs stay as they are, with the variables that they need")
-    sweep(model)
 
 
 def _has_state(model: Model) -> bool:
@@ -129,22 +144,19 @@ def freeze(context: Context, *, only: Sequence[str] = (), exclude: Sequence[str]
     if not variables:
         return
     saver.match_by_name(model, variables)
+    chosen = {*(only or (node.name for node in variables))} - {*exclude}
     initializers = Initializers(model)
-    idle = {node for node in model.graph.nodes if node not in initializers.running}
+    idle = initializers.idle()
     # What the loader assigns after restoring is the value that a variable has from then on.
     assignments = initializers.constant_assignments()
     webs = Handles(model, idle | {*assignments.values()}).webs(node for node in variables if node not in idle)
     values = {node: tensor for web in webs for node in web.variables if (tensor := saver.stored_value(model, node))}
     values |= {variable: tensor for variable, node in assignments.items() if (tensor := node.operands[1].tensor)}
-    chosen = {*(only or (node.name for node in variables))} - {*exclude}
     webs = [web for web in webs if web.obstacle is None and all(node.name in chosen for node in web.variables)]
     webs = [web for web in webs if _has_values(model, web, values) and not _is_ambiguous(web, assignments)]
     frozen = {node: values[node] for web in webs for node in web.variables}
-    if idle or assignments:
-        dropped = [assignments[node] for node in frozen if node in assignments]
-        (Initializers(model, dropped) if dropped else initializers).keep({state.state_key(node) for node in frozen})
-        sweep(model)
-        _leave_stand_ins(model, frozen)
+    if frozen and (idle or assignments):
+        _remove_writers(model, frozen, [assignments[node] for node in frozen if node in assignments])
         webs = [web for web in Handles(model).webs(node for node in frozen if node.alive) if web.obstacle is None]
     substitution = Substitution(model)
     try:
@@ -178,9 +190,11 @@ def _has_values(model: Model, web: Web, values: dict[Node, Tensor]) -> bool:
     return len(types) == 1
 
 
-def _leave_stand_ins(model: Model, frozen: Iterable[Node]) -> None:
-    """A saver that must stay goes on restoring every variable that it did, so give it twins of those to be frozen."""
+def _remove_writers(model: Model, frozen: Collection[Node], assignments: Collection[Node]) -> None:
+    """Remove the initializers of the variables to be frozen. A saver that must stay gets twins of them to restore."""
     graph = model.graph
+    Initializers(model, without=assignments).keep(unwanted={state.state_key(node) for node in frozen})
+    sweep(model)
     if not model.envelope.pins(SAVER):
         return
     roots = (node for node in graph.nodes if any(pin.keeps and pin.role not in (SAVER, FILENAME) for pin in node.pins))
@@ -209,7 +223,10 @@ def report_variables(context: Context) -> None:
 
 def _report_reasons(context: Context, variables: list[Node]) -> None:
     model, initializers = context.model, Initializers(context.model)
-    idle = {node for node in model.graph.nodes if node not in initializers.running}
+    idle = initializers.idle()
+    # Some are only the loader's way to pass on a value, such as an asset's path.
+    loaded = {value.node for node in initializers.on_load for value in state.handle_inputs(node)}
+    variables = [node for node in variables if node not in loaded or state.entry_of(model, node)]
     webs = Handles(model, idle).webs(node for node in variables if node not in idle)
     obstacles = {node: web.obstacle for web in webs for node in web.variables if web.obstacle is not None}
     if obstacles:
@@ -217,8 +234,7 @@ def _report_reasons(context: Context, variables: list[Node]) -> None:
         context.note(f"{listing([*obstacles])} kept as state that can change, as by the {first.op_type} {first.name!r}")
     if others := [node for node in variables if node not in obstacles and initializers.uses(state.state_key(node))]:
         context.note(f"{listing(others)} kept, not frozen")
-    loaded = {value.node for node in initializers.on_load for value in state.handle_inputs(node)}
-    lacking = [node for node in variables if node not in loaded and not saver.stored_value(model, node)]
+    lacking = [node for node in variables if not saver.stored_value(model, node)]
     if lacking and model.envelope.saver_removed:
         context.note(f"{listing(lacking)} not in the checkpoint, so must be initialized as before")
 

@@ -159,9 +159,9 @@ class Handles:
 
 
 def _reads(node: Node) -> bool:
-    return node.op_type in state.INITIALIZATION_TESTS or (
-        node.op_type in _READS and node.attrs.get("batch_dims", 0) >= 0
-    )
+    batch_dims = node.attrs.get("batch_dims", 0)
+    is_read = node.op_type in _READS and isinstance(batch_dims, int) and batch_dims >= 0
+    return is_read or node.op_type in state.INITIALIZATION_TESTS
 
 
 def _dereferences(node: Node, position: int) -> bool:

@@ -96,6 +96,10 @@ class Initializers:
                             found.setdefault(target.node, node)
         return found
 
+    def idle(self) -> set[Node]:
+        """The nodes of the main graph that run neither on loading nor for any output."""
+        return self._model.graph.nodes.keys() - self.running
+
     def uses(self, key: Hashable) -> bool:
         return key in self._state or key in self._running
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gir.dialects.tf import state
 from gir.dialects.tf.envelope import saved_model_of
-from gir.errors import GirError
+from gir.errors import Decline, GirError
 from gir.formats import Format
 from gir.model import Model
 from gir.options import Options
@@ -40,8 +40,11 @@ def package(model: Model, format: Format) -> tuple[Model, list[str]]:
             steps += [for_loaders.move_constants] * for_loaders.is_too_large(model)
         steps += [for_loaders.provide_saver] * bool(steps or for_loaders.needs_saver(model))
     context = Context(model.copy() if steps else model, Options(target_format=format.name))
-    for step in steps:
-        step(context)
+    try:
+        for step in steps:
+            step(context)
+    except Decline as reason:
+        raise GirError(f"the model's state cannot be written in a {format.message}: {reason}") from None
     if format.message == "MetaGraphDef":
         for_graph_def.note_assets(context)
         if model.checkpoint is not None and state.variables_of(context.model):

@@ -36,7 +36,8 @@ class Restoration:
         self._nesting = nesting_of(model)
         self._read: dict[Value, Entry] = {}
         self._followed: set[tuple[Graph, tuple[Value, ...]]] = set()
-        for root in _restore_ops(model):
+        self.roots = _restore_ops(model)
+        for root in self.roots:
             needed = model.graph.ancestors([root])
             self._follow([node for node in model.graph.nodes if node in needed], {}, 0)
 
@@ -150,6 +151,24 @@ def absent(model: Model, variable: Node, key: str = "") -> GirError:
     )
 
 
+def adopt(model: Model, restore: Node) -> None:
+    """Describe the saver of a bare GraphDef, whose nodes have the names that TensorFlow gives them."""
+    scope = restore.name.removesuffix("restore_all")
+    prefix, saved = (model.graph.find_value(scope + name) for name in ("Const", "control_dependency"))
+    if prefix is None or saved is None:
+        raise GirError(f"the model needs what {restore.name!r} restores; give its metagraph, or --input_saver")
+    describe(model, prefix, saved, restore)
+
+
+def describe(model: Model, prefix: Value, saved: Value, restore: Node) -> None:
+    """Make these the model's saver: what is fed the prefix, what is fetched to save, and what is run to restore."""
+    saver = meta_graph_of(model).shell.message.saver_def
+    saver.filename_tensor_name = references.refer(model, FILENAME, prefix)
+    saver.save_tensor_name = references.refer(model, SAVER, saved)
+    saver.restore_op_name = references.refer(model, SAVER, restore)
+    saver.version, saver.max_to_keep, saver.keep_checkpoint_every_n_hours = _SAVER_V2, 5, 10000
+
+
 def store(model: Model, values: Mapping[Node, Tensor]) -> None:
     """Give variables these values, under keys of their own. The saver must have been read."""
     earlier, added = model.checkpoint or {}, {}
@@ -195,11 +214,7 @@ def add_saver(model: Model) -> None:
         stored = named("RestoreV2", b.native_node("RestoreV2", operands, {"dtypes": types}))
         assignments = [named("Assign", assign(b, x, value)) for x, value in zip(variables, stored.outputs, strict=True)]
         restore = named("restore_all", group(b, assignments))
-    saver = meta_graph_of(model).shell.message.saver_def
-    saver.filename_tensor_name = references.refer(model, FILENAME, prefix)
-    saver.save_tensor_name = references.refer(model, SAVER, saved.output)
-    saver.restore_op_name = references.refer(model, SAVER, restore)
-    saver.version, saver.max_to_keep, saver.keep_checkpoint_every_n_hours = _SAVER_V2, 5, 10000
+    describe(model, prefix, saved.output, restore)
 
 
 def assign(b: Edit, variable: Value, value: Value) -> Node:
