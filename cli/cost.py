@@ -18,13 +18,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--device", help="a profile's name, such as cpu or a100, or a TOML file (default: cpu)")
     add("--measure", action="store_true", help="time each node on ONNX Runtime or TensorFlow too")
     add("--depth", type=_depth, help="how many levels of name scopes to tell apart")
-    add("--per-node", "--per_node_report", nargs="?", type=_switch, const=True, help="list every node")
-    add("--memory", "--memory_report", nargs="?", type=_switch, const=True, help="list the tensors alive at the peak")
+    add("--per-node", action="store_true", help="list every node")
+    add("--memory", action="store_true", help="list the tensors alive at the peak")
     add("-v", "--verbose", action="store_true", help="cut no table short")
     arguments.add_json(parser)
     add = parser.add_argument_group("the cost analyzer's other flags").add_argument
     add("--input", "--metagraphdef", "--graphdef", metavar="MODEL", help="the model")
     add("--fetch", dest="outputs", type=arguments.names, action="extend", help="the same as --outputs")
+    for flag, dest in (("--per_node_report", "per_node"), ("--memory_report", "memory")):
+        add(flag, dest=dest, nargs="?", type=_switch, const=True, default=False, metavar="BOOL")
     add("--rewriter_config", metavar="TEXT", help="first optimize as this RewriterConfig says; '' is the default")
 
 

@@ -13,6 +13,8 @@ from gir.passes.registry import Context, graph_pass
 from gir.passes.segments import Segment, find_segments, is_weight, refusal_by
 from gir.storage import SMALL
 
+_ANY_CONSTANT_SINCE = 9  # In earlier opsets, a function's constants can only be floats.
+
 
 @graph_pass()
 def partition(context: Context, *, min_size: int = 3, deny: Sequence[str] = ()) -> None:
@@ -40,7 +42,8 @@ def outline(model: Model, segments: Sequence[Segment]) -> tuple[list[str], dict[
     """
 
     def is_small(value: Value) -> bool:
-        return is_weight(value) and value.tensor is not None and value.tensor.nbytes < SMALL
+        fits = value.dtype.is_float or not 0 < model.opsets.get("", 0) < _ANY_CONSTANT_SINCE
+        return fits and is_weight(value) and value.tensor is not None and value.tensor.nbytes < SMALL
 
     graph = model.graph
     heirs: dict[Value, Value] = {}

@@ -118,6 +118,14 @@ def test_an_onnx_models_segments_hold_their_weights_and_the_model_stores_them_on
     assert [[port["tensor"] for port in entry["inputs"]] for entry in manifest["segments"]] == [["x"], ["c", "b"]]
 
 
+def test_an_old_opset_keeps_its_integer_constants_outside():
+    text = "g (float[2,3] x) => (float[6] y) { a = Tanh(x) b = Reshape(a, shape) y = Neg(b) }"
+    message, feeds = onnx_model(text, opset=7, shape=[6]), {"x": random(2, 3)}
+    model = gir.load(message)
+    assert len(partition(model, **AS_IT_IS).segments) == 1
+    assert_same(run(gir.to_message(model), feeds), run(message, feeds))
+
+
 def test_each_node_left_out_has_a_reason():
     def build(tf, x):
         with tf.device("/cpu:0"):
