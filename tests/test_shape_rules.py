@@ -78,6 +78,13 @@ CASES = [
         f"{S}, float[m] w",
         m=0,
     ),
+    case(
+        "a related size that is zero copies",
+        "c = Slice(x, $([2]), $([END]), $([0])); k = Shape<end=1>(c); s = Shape(x); t = Concat<axis=0>(k, s);"
+        "u = Unsqueeze(x, $([0])); y = Reshape(u, t)",
+        "Slice Shape Shape Concat Unsqueeze Reshape",
+        empty=False,
+    ),
     case("unknown rank", "u = Unsqueeze(x, $([0,3])); y = Unsqueeze(u, $([1]))", "Unsqueeze", "float[] x", x=[[1, 2]]),
     case(
         "unknown rank, from both ends",
@@ -199,6 +206,27 @@ CASES = [
         "Neg Concat Reshape",
         S,
     ),
+    case(
+        "parts rearranged alike",
+        "a, b = Split<axis=2>(x, $([2,4])); p = Reshape(a, $([0,0,1,2])); q = Reshape(b, $([0,0,2,2]));"
+        "y = Neg(p); z = Abs(q)",
+        "Reshape Split Neg Abs",
+        outputs=TWO,
+    ),
+    case(
+        "parts transposed alike",
+        "a, b = Split<axis=2>(x, $([2,4])); s = Transpose(a); t = Transpose(b); y = Neg(s); z = Abs(t)",
+        "Transpose Split Neg Abs",
+        outputs=TWO,
+    ),
+    case(
+        "parts reshaped across the split",
+        "a, b = Split<axis=2>(x, $([3,3])); s = Reshape(a, $([2,12])); t = Reshape(b, $([2,12]));"
+        "y = Neg(s); z = Abs(t)",
+        "Split Reshape Reshape Neg Abs",
+        S,
+        outputs=TWO,
+    ),
     case("plain parts", "c = Concat<axis=1>(x, x); y = Transpose(c)", "Concat Transpose"),
     case(
         "channel shuffle",
@@ -311,6 +339,12 @@ CASES = [
     case("two expands", "s = Shape(x); e = Expand(w, $([6])); y = Expand(e, s)", "Shape Expand", f"{X}, float w"),
     case("the first expand counts", "e = Expand(w, $([6])); y = Expand(e, $([2,1]))", "Expand Expand", "float w"),
     case("own sizes in the target", SIZES + "t = Concat<axis=0>($([2]), N, M, $([6])); y = Expand(x, t)", "Expand"),
+    case(
+        "a shared fill times a constant",
+        "s = Shape(x); z = ConstantOfShape<value=float[1] {3}>(s); p = Mul(z, $([1.,2,3,4,5,6])); y = Pow(x, p)",
+        "Shape ConstantOfShape Pow",
+        outputs=TWO,
+    ),
     case("computed on the constant", "s = Shape(x); e = Expand($([2.]), s); y = Exp(e)", "Shape Expand"),
 ]
 

@@ -110,7 +110,7 @@ class DynamicSlice(Op):
         sliced = vectors.axes_of(x, axes.ints()) if axes and axes.tensor else range(x.rank)
         return Type(x.dtype, tuple(sizes.unknown() if axis in sliced else dim for axis, dim in enumerate(x.dims)))
 
-    def evaluate(self, x: Array, starts: Array, stops: Array, axes: Any = None, steps: Any = None) -> Array:
+    def evaluate(self, x: Array, starts: Array, stops: Array, axes: Any = None, steps: Any = None) -> Any:
         axes = np.arange(len(starts)) if axes is None else axes
         steps = np.ones_like(starts) if steps is None else steps
         starts = np.maximum(starts, -np.take(x.shape, axes))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gir import dtypes, sizes, types
 from gir.dtypes import DType
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ops import elementwise, vectors
 from gir.ops.base import Op, Perm, Permuted, Role
 from gir.ops.elementwise.base import in_wider_type
@@ -95,8 +96,8 @@ class Reshaping(Movement):
 class Reshape(Reshaping):
     """One entry of the shape may be -1. If `copies_zeros`, a 0 stands for the operand's size on the same axis.
 
-    A computed size that turns out to be 0 copies too. Inference ignores that for one that is made from the operand's
-    own sizes, so it can be wrong only about a tensor that is empty.
+    A computed size that turns out to be 0 copies too. Inference takes such a size at its word where it can be 0 only
+    if the operand is empty, or where the operand's rank is unknown.
     """
 
     copies_zeros: bool = False
@@ -106,7 +107,7 @@ class Reshape(Reshaping):
         for axis, dim in enumerate(wanted):
             if self.copies_zeros and dim == 0:
                 wanted[axis] = sizes.unknown() if x.shape is None else x.shape[axis]
-            elif self.copies_zeros and x.shape is not None and _is_foreign(dim, x.shape) and not sizes.differ(dim, 0):
+            elif self.copies_zeros and x.shape is not None and _may_vanish_alone(dim, x.shape):
                 wanted[axis] = sizes.any_integer()
         own = x.shape or ()
         unsure = [axis for axis, dim in enumerate(wanted) if dim not in own and not sizes.at_most(0, dim)]
@@ -132,10 +133,14 @@ class Reshape(Reshaping):
         return b(Reshape, x, b(elementwise.Where, b(elementwise.Equal, shape, 0), own, shape))
 
 
-def _is_foreign(dim: Dim, shape: Sequence[Dim]) -> bool:
-    if isinstance(dim, int) or dim in shape:
+def _may_vanish_alone(dim: Dim, shape: Sequence[Dim]) -> bool:
+    """Whether a size may be zero although a tensor of this shape has elements."""
+    if isinstance(dim, int) or dim in shape or sizes.differ(dim, 0):
         return False
-    return sizes.symbols(dim).isdisjoint(s for own in shape for s in sizes.symbols(own))
+    total = sizes.product(shape)
+    with suppress(Decline):
+        return sizes.exact_divide(total, dim) is None and sizes.substitute(total, {dim: 0}) != 0
+    return True
 
 
 def zeros_are_moot(x: Value, shape: Value) -> bool:

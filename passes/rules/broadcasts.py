@@ -11,7 +11,7 @@ from gir.ops.elementwise import Elementwise, GreaterEqual, Where
 from gir.ops.indexing import Gather
 from gir.ops.shapes import Expand, Fill, FillLike, Reshaping, Tile
 from gir.passes.registry import RuleSet
-from gir.patterns import Either, Pattern
+from gir.patterns import Either, Pattern, const
 from gir.types import Shape, broadcast_shapes, pad_rank
 
 simplify_broadcasts = RuleSet(
@@ -99,3 +99,13 @@ def compute_before_expanding(b: Edit, node: Node, op: Op, spread: Value) -> Valu
     data = int(isinstance(how, Fill))
     operands[data] = b(op, *(operands[data] if x is spread else x for x in node.operands))
     return b(how, *operands)
+
+
+@simplify_broadcasts.rule(_with_operand((Expand.of(const(), "shape") | Fill.of("shape", const())).named("spread")))
+def expand_folded_constant(b: Edit, node: Node, op: Op, spread: Value, shape: Value) -> Value | None:
+    """An operator on a spread constant and other constants is itself a spread constant."""
+    if not all(x is None or x is spread or x.tensor for x in node.operands):
+        return None
+    folded = b(op, *(known(_unspread(b, x), "its value") if x is spread else x for x in node.operands))
+    require(folded.tensor, "the constant would be too large")
+    return b(Fill, shape, folded) if folded.shape == () else b(Expand, folded, shape)

@@ -106,8 +106,8 @@ def merge_reshapes(b: Edit, node: Node, op: Op, x: Value) -> Value | None:
     source, target = sources[-1], node.operands[1]
     if op == Reshape(copies_zeros=True):
         entries = target.entries()
-        require(all(dim == -1 or sizes.at_most(0, dim) for dim in entries), "its target may hold a 0 that copies")
-        require(0 not in entries, "its target copies a size")
+        literal = all(entry in (-1, dim) for entry, dim in zip(entries, node.output.dims, strict=True))
+        require(literal and 0 not in entries, "its target may copy a size")
         if _matching_axes(entries, x) - _matching_axes(entries, source):
             op = Reshape()  # Such a size may be zero, and was copied harmlessly until now.
     return b(op, source, target)

@@ -15,7 +15,7 @@ from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops.base import Op, Perm
 from gir.ops.elementwise import Elementwise
-from gir.ops.indexing import Concat, Gather
+from gir.ops.indexing import Concat, Gather, Split, with_size
 from gir.ops.movement import Movement
 from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.registry import RuleSet
@@ -266,3 +266,46 @@ def gather_before_transpose(b: Edit, op: Gather, inner: Value, x: Value, index: 
     others = list(cast(Transpose, inner.op).perm)
     axis = others.pop(op.axis)
     return b(op.replace(axis=axis), x, index) if index.shape == () and others == sorted(others) else None
+
+
+_PART = Split.of(...).named("part")
+
+
+@simplify_transposes.rule(Transpose.of(_PART) | Reshaping.of(_PART, ...))
+def rearrange_before_split(b: Edit, op: Op, part: Value) -> bool | None:
+    """Where every part of a Split is rearranged alike, the whole can be."""
+    split, whole = cast(Split, part.op), part.node
+    if whole.pinned or whole.followers or split.count < 2 or any(len(value.uses) != 1 for value in whole.outputs):
+        return None
+    readers = [value.consumers[0] for value in whole.outputs]
+    for reader, value in zip(readers, whole.outputs, strict=True):
+        alike = reader.op == op if isinstance(op, Transpose) else isinstance(reader.op, Reshaping)
+        if (
+            not (alike and reader.used)
+            or reader.operands[0] is not value
+            or reader.graph is not b.graph
+            or reader.device != b.device
+        ):
+            return None
+        require(reader.pure and not reader.controls and not reader.pinned, "a part has more to it than its value")
+    x, results = whole.operands[0], [reader.output for reader in readers]
+    if isinstance(op, Transpose):
+        parts = b.results(split.moved(op.perm), b(op, x), *whole.operands[1:])
+    else:
+        axis = _axis_after_reshape(x.dims[: split.axis], [value.dims for value in results])
+        lengths = [value.dims[axis] for value in results]
+        joined = reshaped(b, x, with_size(results[0].dims, axis, sum(lengths)))
+        parts = b.results(Split(axis, split.count), joined, lengths)
+    for old, new in zip(results, parts, strict=True):
+        b.replace(old, new)
+    return True
+
+
+def _axis_after_reshape(outer: Shape, shapes: Sequence[Shape]) -> int:
+    """An axis of fixed size in which alone the shapes differ, and which has as many elements before it as `outer`."""
+    for axis in range(min(map(len, shapes))):
+        fixed = all(isinstance(shape[axis], int) for shape in shapes)
+        alike = len({with_size(shape, axis) for shape in shapes}) == 1
+        if fixed and alike and sizes.product(shapes[0][:axis]) == sizes.product(outer):
+            return axis
+    raise Decline("the parts are reshaped differently")
