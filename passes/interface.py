@@ -42,11 +42,11 @@ def settle_outputs(context: Context) -> None:
     if options.inputs or options.outputs:
         _drop_broken_signatures(context, inputs)
         _pin_inputs(graph, inputs)
-    if _signatures_give_the_names(model, options.target_format or ""):
+    by_key = any(signature.outputs.keys() == set(asked.outputs) for signature in model.signatures.values())
+    if (asked.outputs and by_key) or _signatures_give_the_names(model, options.target_format or ""):
         keyed = [pin for signature in model.signatures.values() for pin in signature.outputs.values()]
-        by_key = any(signature.outputs.keys() == set(asked.outputs) for signature in model.signatures.values())
         for pin in keyed + graph.outputs * by_key:
-            pin.fixed = False
+            pin.fixed = False  # Keeping a name such as `call:3` would keep all the results of that call.
         if not (asked.inputs or asked.outputs or asked.input_shapes):
             share_inputs(model)
 

@@ -224,8 +224,11 @@ def report_variables(context: Context) -> None:
 def _report_reasons(context: Context, variables: list[Node]) -> None:
     model, initializers = context.model, Initializers(context.model)
     idle = initializers.idle()
+    on_load = model.graph.ancestors(initializers.on_load)
     # Some are only the loader's way to pass on a value, such as an asset's path.
-    loaded = {value.node for node in initializers.on_load for value in state.handle_inputs(node)}
+    loaded = {
+        value.node for node in on_load if node.op_type in state.ASSIGNMENTS for value in state.handle_inputs(node)
+    }
     variables = [node for node in variables if node not in loaded or state.entry_of(model, node)]
     webs = Handles(model, idle).webs(node for node in variables if node not in idle)
     obstacles = {node: web.obstacle for web in webs for node in web.variables if web.obstacle is not None}
