@@ -118,6 +118,11 @@ class Reshape(Reshaping):
             wanted = [sizes.unknown() if axis in unsure else dim for axis, dim in enumerate(wanted)]
         return Type(x.dtype, tuple(wanted))
 
+    def spells_out(self, x: Value, shape: Value) -> bool:
+        """Whether each entry of the shape is -1 or the result's size, so that none relies on copying."""
+        pairs = zip(shape.entries(), self.infer(x, shape).shape or (), strict=True)
+        return all(entry in (-1, dim) and entry != 0 for entry, dim in pairs)
+
     def evaluate(self, x: Array, shape: Array) -> Array:
         wanted = vectors.ints(shape)
         require(min(wanted, default=0) >= -1, "a size is negative")
@@ -128,6 +133,8 @@ class Reshape(Reshaping):
         if shape.tensor is not None:
             parts = [size or vectors.sizes_of(b, x, [axis]) for axis, size in enumerate(shape.ints())]
             return vectors.reshape(b, x, *parts)
+        if x.shape is not None and self.spells_out(x, shape):
+            return b(Reshape, x, shape)
         length = len(shape.entries())
         own = vectors.take(b, vectors.vector(b, b(Shape, x), [0] * length), 0, 0, length)
         return b(Reshape, x, b(elementwise.Where, b(elementwise.Equal, shape, 0), own, shape))

@@ -104,10 +104,9 @@ def merge_reshapes(b: Edit, node: Node, op: Op, x: Value) -> Value | None:
             return reshaped(b, source, node.output.dims, node.output)
     require(isinstance(op, Reshape), "no constant spells the shape")
     source, target = sources[-1], node.operands[1]
-    if op == Reshape(copies_zeros=True):
+    if isinstance(op, Reshape) and op.copies_zeros:
         entries = target.entries()
-        literal = all(entry in (-1, dim) for entry, dim in zip(entries, node.output.dims, strict=True))
-        require(literal and 0 not in entries, "its target may copy a size")
+        require(op.spells_out(x, target), "its target may copy a size")
         if _matching_axes(entries, x) - _matching_axes(entries, source):
             op = Reshape()  # Such a size may be zero, and was copied harmlessly until now.
     return b(op, source, target)
