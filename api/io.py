@@ -103,6 +103,7 @@ def save(
     return notes
 
 
+@collector_paused()
 def to_bytes(model: Model, format: str | None = None, add_shapes: bool = False) -> bytes:
     """The model as one serialized message; by default, of the kind that it was read from."""
     chosen = formats.named(format or model.format.removesuffix("_text"))

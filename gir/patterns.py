@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
@@ -28,6 +28,10 @@ from gir.ops.sources import Constant
 PatternLike: TypeAlias = "Pattern | str | float | EllipsisType | None"
 Bindings: TypeAlias = dict[Any, Any]  # Names to values, and each matched node to None.
 Kind: TypeAlias = type[Op] | None  # An operand's operator, Constant if its contents are known, None if it is absent.
+
+
+class OneElement(Constant):
+    """Marks a constant with one element in the index of rules."""
 
 
 class Pattern:
@@ -55,22 +59,30 @@ class Pattern:
     def __ror__(self, other: PatternLike) -> Pattern:
         return Either(as_pattern(other), self)
 
-    def match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
-        """Yield each way to extend the bindings so that this matches the value."""
-        for inner in self._match(value, bound):
-            if self.guards and (value is None or not all(guard(value) for guard in self.guards)):
-                return
-            if self.name is None:
-                yield inner
-            elif inner.get(self.name, value) is value:
-                yield {**inner, self.name: value}
+    def match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+        """Each way to extend the bindings so that this matches the value."""
+        found = self._match(value, bound)
+        if not found or (self.name is None and not self.guards):
+            return found
+        if type(found) is tuple:  # A leaf, for which a generator would cost more than the match.
+            accepted = self._accept(value, found[0])
+            return () if accepted is None else (accepted,)
+        return (accepted for inner in found if (accepted := self._accept(value, inner)) is not None)
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings] | Sequence[Bindings]:
+    def _accept(self, value: Value | None, bound: Bindings) -> Bindings | None:
+        for guard in self.guards:
+            if value is None or not guard(value):
+                return None
+        if self.name is None:
+            return bound
+        return {**bound, self.name: value} if bound.get(self.name, value) is value else None
+
+    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
         return (bound,)
 
     def match_root(self, node: Node) -> Iterator[Bindings]:
         """Like `match`, at the top of a rule."""
-        return self.match(node.output, {}) if node.outputs else iter(())
+        return iter(self.match(node.output, {}) if node.outputs else ())
 
     def admits(self, kind: Kind) -> bool:
         """Whether this could match a value from such an operator."""
@@ -78,6 +90,10 @@ class Pattern:
 
     def roots(self) -> list[OpPattern]:
         raise TypeError("a rule's pattern must start with an operator")
+
+    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
+        """What is left of it for a root with this operator and such operands."""
+        return self
 
 
 class Absent(Pattern):
@@ -105,7 +121,7 @@ class ConstantPattern(Pattern):
         return (bound,) if math.isclose(tensor.numpy().item(), self.number, rel_tol=tolerance) else ()
 
     def admits(self, kind: Kind) -> bool:
-        return kind is Constant
+        return kind is OneElement or (kind is Constant and self.number is None)
 
 
 class Either(Pattern):
@@ -127,6 +143,14 @@ class Either(Pattern):
     def roots(self) -> list[OpPattern]:
         return [root for option in self.options for root in option.roots()]
 
+    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
+        options = [left for option in self.options if (left := option.narrowed(op, operand_kinds))]
+        if len(options) <= 1 and not (options and (self.name or self.guards)):
+            return options[0] if options else None
+        twin = copy.copy(self)
+        twin.options = tuple(options)
+        return twin
+
 
 class OpPattern(Pattern):
     index = 0
@@ -142,7 +166,7 @@ class OpPattern(Pattern):
         twin.index = index
         return twin
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings] | Sequence[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
         if value is None or value.index != self.index or not isinstance(value.op, self.op) or not value.node.pure:
             return ()
         return self.match_node(value.node, bound)
@@ -164,8 +188,8 @@ class OpPattern(Pattern):
             yield from self._match_operands(operands, 0, {**bound, node: None})
 
     def _match_operands(self, operands: Sequence[Any], position: int, bound: Bindings) -> Iterator[Bindings]:
-        if position == len(self.operands):
-            yield bound
+        if position >= len(self.operands) - 1:
+            yield from self.operands[position].match(operands[position], bound) if self.operands else (bound,)
         else:
             for extended in self.operands[position].match(operands[position], bound):
                 yield from self._match_operands(operands, position + 1, extended)
@@ -182,11 +206,12 @@ class OpPattern(Pattern):
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)
 
-    def admits_node(self, op: type[Op], operand_kinds: Sequence[Kind]) -> bool:
-        return issubclass(op, self.op) and any(
+    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
+        fits = issubclass(op, self.op) and any(
             all(pattern.admits(kind) for pattern, kind in zip(self.operands, kinds, strict=False))
             for kinds in self._arrangements(op.commutative, operand_kinds)
         )
+        return self if fits else None
 
     def roots(self) -> list[OpPattern]:
         return [self]

@@ -14,10 +14,9 @@ from gir.model import Model
 from gir.node import Node, Value
 from gir.ops.sources import Constant
 from gir.options import Options
-from gir.patterns import Bindings, Kind, OpPattern, Pattern, Search
+from gir.patterns import Bindings, Kind, OneElement, Pattern, Search
 from gir.trace import Trace
 
-_NO_MATCH: Iterator[Bindings] = iter(())
 _WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
 _REWRITES_PER_NODE = 100  # Beyond this, rules are undoing each other.
 
@@ -32,16 +31,15 @@ class Rule:
 
     def __init__(self, pattern: Pattern, function: Callable[..., Any], fast_math: bool = False) -> None:
         self.pattern = pattern
-        self.roots = pattern.roots()
+        self.root_ops = tuple(root.op for root in pattern.roots())
         self.function = function
         self.name = function.__name__
         self.fast_math = fast_math
         self._parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
-    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterator[Bindings]:
+    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterable[Bindings]:
         if isinstance(self.pattern, Search):
-            found = self.pattern.find(node, memory)
-            return _NO_MATCH if found is None else iter((found,))
+            return () if (found := self.pattern.find(node, memory)) is None else (found,)
         return self.pattern.match_root(node)
 
     def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
@@ -71,6 +69,9 @@ class Rule:
         return f"<Rule {self.name}>"
 
 
+Candidates = list[tuple[Rule, Pattern]]  # Each rule with what is left of its pattern for a kind of node.
+
+
 class Rewriter:
     """Runs rules over a model. A node meets only the rules that fit its operator and its operands' operators."""
 
@@ -78,8 +79,8 @@ class Rewriter:
         self._rules = [rule for rule in rules if options.fast_math or not rule.fast_math]
         self._options = options
         self._trace = trace
-        self._index: dict[tuple[Kind, ...], list[Rule]] = {}
-        self._by_root: dict[Kind, list[tuple[Rule, list[OpPattern]]]] = {}
+        self._index: dict[tuple[Kind, ...], Candidates] = {}
+        self._by_root: dict[Kind, list[Rule]] = {}
 
     def run(self, model: Model) -> None:
         self.rewrite(model.graph)
@@ -122,38 +123,45 @@ class Rewriter:
         return any(changed)
 
     def _visit(
-        self, node: Node, only: list[Rule] | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
+        self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
     ) -> Edit | None:
         declined = []
-        for rule in only or self._rules_for(node):
+        matches: Iterable[Bindings]
+        for rule, pattern in only or self._candidates(node):
             try:
-                if (first := next(matches := rule.matches(node, memory[rule]), None)) is not None:
-                    if edit := rule.apply(node, chain([first], matches), self._options, self._trace):
-                        return edit
-                    declined.append(rule)
+                if isinstance(pattern, Search):
+                    if (first := pattern.find(node, memory[rule])) is None:
+                        continue
+                    matches = (first,)
+                elif (first := next(rest := pattern.match_root(node), None)) is not None:
+                    matches = chain((first,), rest)
+                else:
+                    continue
+                if edit := rule.apply(node, matches, self._options, self._trace):
+                    return edit
             except MISFIT as error:
                 advice = f"if the node is valid, the rule is at fault: leave it out with --skip {rule.name}"
                 raise RewriteError(f"{rule.name} failed on {node!r} with {error!r}; {advice}") from error
+            declined.append((rule, pattern))
         if declined:
             worklist.defer(node, declined)
         return None
 
-    def _rules_for(self, node: Node) -> list[Rule]:
+    def _candidates(self, node: Node) -> Candidates:
         kinds: list[Kind] = [type(node.op)]
         for operand in node._operands[:8]:
-            kinds.append(operand and (Constant if operand.tensor is not None else type(operand.node._op)))
+            if operand is None or (tensor := operand.tensor) is None:
+                kinds.append(None if operand is None else type(operand.node._op))
+            else:
+                kinds.append(OneElement if tensor.size == 1 else Constant)
         key = tuple(kinds)
-        if (rules := self._index.get(key)) is None:
-            rules = self._index[key] = self._select(key)
-        return rules
-
-    def _select(self, kinds: tuple[Kind, ...]) -> list[Rule]:
-        op, *operands = kinds
-        assert op is not None
-        if op not in self._by_root:
-            fitting = ((rule, [root for root in rule.roots if issubclass(op, root.op)]) for rule in self._rules)
-            self._by_root[op] = [(rule, roots) for rule, roots in fitting if roots]
-        return [rule for rule, roots in self._by_root[op] if any(root.admits_node(op, operands) for root in roots)]
+        if (found := self._index.get(key)) is None:
+            op = type(node.op)
+            if op not in self._by_root:
+                self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
+            narrowed = ((rule, rule.pattern.narrowed(op, key[1:])) for rule in self._by_root[op])
+            found = self._index[key] = [(rule, pattern) for rule, pattern in narrowed if pattern]
+        return found
 
 
 class _Worklist:
@@ -166,10 +174,10 @@ class _Worklist:
         self._graph = graph
         self._queue = deque(graph.sorted())
         self._queued = set(self._queue)
-        self._deferred: dict[Node, tuple[int, list[Rule]]] = {}
+        self._deferred: dict[Node, tuple[int, Candidates]] = {}
         self.changes = 0
 
-    def __iter__(self) -> Iterator[tuple[Node, list[Rule] | None]]:
+    def __iter__(self) -> Iterator[tuple[Node, Candidates | None]]:
         """Yield each node with the rules to try again on it, or None for all."""
         while True:
             yield from self._drain()
@@ -190,7 +198,7 @@ class _Worklist:
             if node.alive:
                 yield node, None
 
-    def defer(self, node: Node, rules: list[Rule]) -> None:
+    def defer(self, node: Node, rules: Candidates) -> None:
         self._deferred[node] = self.changes, rules
 
     def note(self, edit: Edit) -> None:

@@ -215,15 +215,6 @@ def differ(a: Dim, b: Dim) -> bool:
     return low > 0 or high < 0
 
 
-def symbols(dim: Dim) -> set[Atom]:
-    """The symbols that a size is made from."""
-    atoms = [atom for monomial, _ in _terms(dim) for atom in monomial]
-    for atom in atoms:
-        if atom[0] not in _SYMBOL_BOUNDS:
-            atoms += [inner for terms in atom[1:] for monomial, _ in terms for inner in monomial]
-    return {atom for atom in atoms if atom[0] in _SYMBOL_BOUNDS}
-
-
 def substitute(dim: Dim, values: Mapping[Size, Dim]) -> Dim:
     """Replace symbols by the given sizes."""
 

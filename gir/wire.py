@@ -43,7 +43,8 @@ def varint(number: int) -> bytes:
 
 
 def header(number: int, size: int) -> bytes:
-    return varint(number << 3 | LENGTH) + varint(size)
+    tag = number << 3 | LENGTH
+    return bytes((tag, size)) if tag | size < 0x80 else varint(tag) + varint(size)
 
 
 def field(number: int, payload: Piece) -> Piece:
