@@ -60,8 +60,9 @@ def convert_with_report(
     }
     options = narrow_to_one_signature(model, options)
     inputs_named, outputs_named = options.get("inputs", ()), options.get("outputs", ())
-    first = optimize(model, trace=trace, target_format=target.name, **options | {"strip_debug": True})
-    if not options.get("strip_debug") and any(trace.fired[rule.name] for rule in strip_debug.rules):
+    asked_to_strip = options.pop("strip_debug", False)
+    first = optimize(model, trace=trace, target_format=target.name, strip_debug=True, **options)
+    if not asked_to_strip and any(trace.fired[rule.name] for rule in strip_debug.rules):
         first.notes.append("assertions, numeric checks and prints were left out, since ONNX has none")
     if model.dialect.name == "tf":
         _prepare_for_onnx(model, trace)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,14 @@ def test_the_check_of_import_direction_can_fail(tmp_path):
     script = Path(__file__).parent.parent / "scripts" / "check_imports.py"
     done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
     assert done.returncode == 1 and "passes may not import gir.importers" in done.stderr
+
+
+def test_every_package_is_listed_for_the_wheel():
+    root = Path(__file__).parent.parent
+    settings = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]
+    found = [
+        ".".join([package, *file.parent.relative_to(root / folder).parts])
+        for package, folder in settings["package-dir"].items()
+        for file in (root / folder).rglob("__init__.py")
+    ]
+    assert sorted(found) == sorted(settings["packages"])
