@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gir import dtypes, sizes
+from gir.analysis import inference
 from gir.errors import require
 from gir.ops.base import Effect, Op, Types
 from gir.ops.indexing import with_size
@@ -96,7 +97,10 @@ def _results(body: Graph, given: Sequence[Type]) -> list[Type]:
         if kind.kind in (Kind.TENSOR, Kind.REFERENCE):
             kind = Type(kind.dtype, kind.shape) if kind.dtype is not dtypes.unknown else _declared(value)
         types.append(kind)
-    return body.bind(types)
+    body.bind(types)
+    for node in body.sorted():  # What was refined since, such as a captured value, reaches the results.
+        inference.infer(node)
+    return [pin.value.type for pin in body.outputs]
 
 
 def _declared(value: Value) -> Type:

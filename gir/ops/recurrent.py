@@ -67,7 +67,7 @@ class Recurrent(Op):
         return 2 * sizes.product(x.dims[:2]) * len(self.backward) * self.gates * self.hidden * (x.dims[2] + self.hidden)
 
     def decompose(self, b: Builder, x: Value, *others: Value | None) -> list[Value]:
-        w, r, bias, lengths, *rest = [*others, *[None] * 7]
+        w, r, bias, lengths, *rest = list(others) + [None] * 7
         first, peepholes = rest[: self.states], rest[self.states]
         if self.batch_first:
             x = b(Transpose((1, 0, 2)), x)
