@@ -241,3 +241,10 @@ def test_attention(opset, hidden, fuses):
     feeds = {"x": random(2, 3, 8), "z": random(2, 3, 8, seed=1), "allowed": np.tril(np.ones((2, 1, 3, 3), bool), -1)}
     left = check_optimize(model, feeds, tolerance=1e-3)
     assert left == {"Where": 1, "Attention": 1} if fuses else "Attention" not in left
+
+
+def test_a_convolution_that_cannot_be_written_again_keeps_its_bias():
+    text = """g (float[1,4,h,w] x) => (float[1,4,?,?] y) {
+        c = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, k, t) y = Add(c, column) }"""
+    model = onnx_model(text, k=random(4, 4, 2, 1), t=random(4), column=random(4, 1, 1))
+    assert check_optimize(model, {"x": random(1, 4, 5, 7)}) == {"Conv": 1, "Add": 1}

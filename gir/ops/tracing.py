@@ -24,6 +24,7 @@ _ELEMENTWISE: dict[Any, type[Op]] = {
     np.subtract: ops.Sub,
     np.multiply: ops.Mul,
     np.divide: ops.Div,
+    np.floor_divide: ops.FloorDiv,
     np.remainder: ops.Mod,
     np.minimum: ops.Minimum,
     np.maximum: ops.Maximum,

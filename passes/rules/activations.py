@@ -137,7 +137,8 @@ def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
         case Sigmoid() if spells({1: 1}) and inner.keys() == {(x,)}:
             require(x.dtype.bits <= 32, "its factor would be rounded to float32")
             return b(ops.Swish(inner[x,]), x)
-        case HardSigmoid(alpha=alpha, beta=0.5) if _is_close(x, alpha, 1 / 6) and spells({1: 1}, {1: 1}):
+        case HardSigmoid(alpha=alpha, beta=beta) if spells({1: 1}, {1: 1}):
+            require(_is_close(x, alpha, 1 / 6) and _is_close(x, beta, 0.5), "its slope or offset is not HardSwish's")
             return b(ops.HardSwish, x)
         case Clip() if _bounds(gate) == (0, 6) and spells({1: 1 / 6}, {0: 3, 1: 1}):
             require(x.dtype.bits <= 32, "its factor would be rounded to float32")

@@ -264,12 +264,12 @@ def _into_convolution(b: Edit, y: Value, op: Convolution, affine: Affine) -> Val
         affine = affine.after(Affine(None, _numbers(bias, y, op)))
     if affine.shift is None:
         return b(op, x, w, None, *rest)
-    bias = _constant(b, _vector(affine.shift, y, axis), y)
+    shift = _constant(b, _vector(affine.shift, y, axis), y)
     try:
-        return b(op, x, w, bias, *rest)
+        return b(op, x, w, shift, *rest)
     except Decline:
-        same = affine.scale is None
-        return _separate_bias(b, y, affine, op.add_bias(b, y if same else b(op, x, w, None, *rest), bias))
+        same = affine.scale is None and bias is None
+        return _separate_bias(b, y, affine, op.add_bias(b, y if same else b(op, x, w, None, *rest), shift))
 
 
 def _into_product(b: Edit, y: Value, op: Product | Einsum, affine: Affine) -> Value:

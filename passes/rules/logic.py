@@ -16,6 +16,7 @@ from gir.ops.elementwise import (
     Equal,
     Greater,
     GreaterEqual,
+    LenientComparison,
     Less,
     LessEqual,
     Not,
@@ -26,14 +27,31 @@ from gir.ops.elementwise import (
     is_ordinary,
 )
 from gir.passes.registry import RuleSet
-from gir.passes.rules.operands import any_of, require_exact, scalar, unbroadcast, uniform, uniform_value
+from gir.passes.rules.operands import (
+    any_of,
+    is_bound_for_onnx,
+    require_exact,
+    scalar,
+    unbroadcast,
+    uniform,
+    uniform_value,
+)
 from gir.patterns import wildcard
+from gir.types import broadcast_shapes
 
 logic = RuleSet("logic", "Absorb `Not` into comparisons and selections, and drop tests and choices that are settled.")
 
 _PAIRS = ((Equal, NotEqual), (Less, GreaterEqual), (Greater, LessEqual))
 _OPPOSITE: dict[type[Op], type[Op]] = {a: b for pair in _PAIRS for a, b in (pair, pair[::-1])}
 _SELECTIONS = (Where, WhereRows)
+
+
+@logic.rule(LenientComparison.of("x", "y"))
+def compare_strictly(b: Edit, op: LenientComparison, x: Value, y: Value) -> Value:
+    """ONNX fails on shapes that do not broadcast. It has no result whose rank depends on sizes in this way."""
+    require(is_bound_for_onnx(b), "its operands' shapes may not broadcast")
+    require(broadcast_shapes(x.shape or (), y.shape or ()) is not None, "its operands' shapes do not broadcast")
+    return b(op.strict, x, y)
 
 
 @logic.rule(Not.of(any_of(_OPPOSITE, "x", "y").named("test").used_once()))

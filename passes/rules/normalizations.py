@@ -99,7 +99,16 @@ def fuse_standardization(b: Edit, x: Value, mean: Value, power: Value, drift: Va
 
 
 _INVERSE = _inverse_root(_VARIANCE)
-_FACTOR = (_divided_by_root(const("scale"), _VARIANCE) | _INVERSE).named("factor")
+_SCALED_INVERSE = _divided_by_root(const("scale"), _VARIANCE)
+_FACTOR = (_SCALED_INVERSE | _INVERSE).named("factor")
+
+
+@rules.rule(Mul.of(_CENTRED, _SCALED_INVERSE))
+def fuse_scaled_standardization(
+    b: Edit, x: Value, mean: Value, power: Value, drift: Value | None, epsilon: Value, scale: Value
+) -> Value:
+    """The form that Keras 3 gives it."""
+    return b(Mul, fuse_standardization(b, x, mean, power, drift, epsilon), scale)
 
 
 @rules.rule(Add.of(Mul.of("x", _FACTOR), Sub.of(const("offset"), Mul.of("mean", "factor"))))

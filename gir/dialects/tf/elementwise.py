@@ -48,6 +48,13 @@ def _add(n: Reading) -> View:
     return ops.StringConcat() if n[0].dtype is dtypes.string else ops.Add(), n[0], n[1]
 
 
+@tf.views("Equal", "NotEqual")
+def _equality(n: Reading) -> View:
+    op = ops.LenientComparison(negated=n.node.op_type == "NotEqual")  # What `==` and `!=` give in TensorFlow 2.
+    is_strict = n["incompatible_shape_error"] or ops.surely_broadcast(n[0].shape, n[1].shape)
+    return op.strict if is_strict else op, n[0], n[1]
+
+
 @tf.views("SquaredDifference")
 def _squared_difference(n: Reading) -> View:
     require(not n[0].dtype.is_complex, "on complex numbers it takes a conjugate")

@@ -1,4 +1,4 @@
-"""Pools and their gradients."""
+"""Pools, their gradients, and patches."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from gir.dialects.tf.windows import as_image, emits_spatial, read_window, spatia
 from gir.errors import require
 from gir.node import Value
 from gir.ops.gradients import AveragePoolGrad, MaxPoolGrad
+from gir.ops.patches import Patches
 from gir.ops.pooling import AveragePool, MaxPool, Pooling
 from gir.types import Shape
 
@@ -29,6 +30,12 @@ def _pool(n: Reading) -> View:
     else:
         operands, kernel, strides = n.inputs, n["ksize"], n["strides"]
     return _OPS[n.node.op_type](**read_window(n, strides), kernel=spatial_part(n, kernel)), *operands
+
+
+@tf.views("ExtractImagePatches")
+def _patches(n: Reading) -> View:
+    window = read_window(n) | {"dilations": spatial_part(n, n["rates"])}
+    return Patches(**window, kernel=spatial_part(n, n["ksizes"])), n[0]
 
 
 def _native(b: Builder, op: Pooling, data: Shape, *operands: Value) -> Value:

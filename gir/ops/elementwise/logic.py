@@ -15,7 +15,7 @@ from gir.ops.base import Op
 from gir.ops.elementwise.base import Elementwise, Formula, as_dtype, emit_natively, in_wider_type
 from gir.sizes import Dim
 from gir.tensor import Array
-from gir.types import Type
+from gir.types import Shape, Type
 
 if TYPE_CHECKING:
     from gir.builder import Builder
@@ -41,6 +41,28 @@ class NotEqual(Predicate):
 
     def decompose(self, b: Builder, x: Value, y: Value) -> Value:
         return b(Not, b(Equal, x, y))
+
+
+class LenientComparison(Op):
+    """`Equal`, or `NotEqual` if `negated`, except that shapes which do not broadcast give one scalar: unequal."""
+
+    negated: bool = False
+
+    def infer(self, x: Value, y: Value) -> Type:
+        return Type(dtypes.bool_)
+
+    @property
+    def strict(self) -> Predicate:
+        return NotEqual() if self.negated else Equal()
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        return self.strict.evaluate(x, y) if surely_broadcast(x.shape, y.shape) else np.array(self.negated)
+
+
+def surely_broadcast(a: Shape | None, b: Shape | None) -> bool:
+    if a is None or b is None:
+        return all(size == 1 for size in a or b or ()) and (a, b) != (None, None)
+    return all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
 
 
 class Less(Predicate):
