@@ -404,3 +404,27 @@ def test_an_output_needs_no_more_inputs_than_before():
     gir.optimize(optimized, outputs=["y", "y_1"])
     graph = optimized.graph
     assert graph.node("other") not in graph.ancestors([graph.node("y_1")])
+
+
+def test_merging_ordered_siblings_makes_no_cycle():
+    def build(tf, x):
+        first = tf.gather(x, 0)
+        with tf.control_dependencies([first]):
+            index = tf.constant(1)
+        return first - tf.gather(x, index)
+
+    x = random(2, 3)
+    check_optimize(tf_graph(build, x=x), {"x": x})
+
+
+def test_an_output_of_sizes_is_simplified_at_once():
+    message = tf_graph(lambda tf, x: tf.shape(tf.tanh(x)), x=(np.float32, [None, 3]))
+    assert check_optimize(message, {"x": random(2, 3)}) == {"Shape": 1}
+
+
+def test_sizes_of_a_tensor_whose_rank_the_runtime_cannot_infer():
+    body = (
+        "q = SplitToSequence<axis=2>(x); v = ConcatFromSequence<axis=2, new_axis=1>(q); r = Reshape(v, $([-1,3,1,1]));"
+        "s = Shape(r); t = Mul(s, $([1,1,2,2])); y = Resize(r, , , t)"
+    )
+    check_optimize(model("float[?,1,3] x", body), {"x": random(2, 1, 3)})

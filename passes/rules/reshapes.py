@@ -43,6 +43,12 @@ def reshaped(b: Builder, x: Value, shape: Shape, like: Value | None = None) -> V
     raise Decline("no constant spells the shape")
 
 
+def waits_only_for(node: Node, x: Value) -> bool:
+    """Whether nothing but `x` orders it, so that it can merge with a sibling without coming to wait for itself."""
+    others = (value.node for value in node.inputs if value is not None and value is not x)
+    return node.pure and not node.controls and not any(other.gated for other in others)
+
+
 def _spellings(own: Shape | None, shape: Shape, nonzero: Shape) -> Iterator[tuple[Op, *tuple[Shape, ...]]]:
     if own is not None and core(own) == core(shape):
         if (added := _added_axes(own, shape)) is not None:

@@ -136,12 +136,17 @@ def _only_moves_sizes(node: Node) -> bool:
     return _sizes_in(node.output) <= set().union(*given)
 
 
+def _is_output(value: Value) -> bool:
+    """Whether it is one, or will be once an Identity has gone."""
+    readers = islice(value.uses, _MAX_READERS)
+    return bool(value.node.pins) or any(reader.pins and reader.op_type == "Identity" for reader, _ in readers)
+
+
 def _needed_sizes(node: Node, state: dict[Any, Any]) -> dict[str, Any] | None:
     found = [x for x in node.operands if x is not None and x.symbolic is not None]
     if found and _only_moves_sizes(node):
         found = []
-    if node.pins:
-        found += [value for value in node.outputs if value.symbolic is not None]
+    found += [value for value in node.outputs if value.symbolic is not None and _is_output(value)]
     found = [
         x for x in found if x.rank <= 1 and x.node.graph and x.node.pure and x.dtype in (dtypes.int32, dtypes.int64)
     ]
@@ -257,8 +262,12 @@ class Speller:
         """The shape of `x`, or just the wanted part of it where one node gives that."""
         start = x.dims.index(dims[0])
         if rank and x.dims[start : start + len(dims)] == dims != x.dims:
-            with suppress(Decline):
-                return self._step(dims, 1, Shape(self._dtype, start, start + len(dims)), x)
+            if part := self._existing(dims, 1, [x]):
+                return part
+            # ONNX Runtime misreads a part of a shape whose rank it cannot infer, and only an input's is certain.
+            if x in self._b.model.graph.inputs:
+                with suppress(Decline):
+                    return self._b(Shape(self._dtype, start, start + len(dims)), x)
         with suppress(Decline):
             return self._step(x.dims, 1, Shape(self._dtype), x)
         return self._b(Shape, x)

@@ -22,7 +22,7 @@ from gir.ops.padding import Pad
 from gir.ops.scatter import ScatterND
 from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.registry import RuleSet
-from gir.passes.rules.reshapes import reshaped
+from gir.passes.rules.reshapes import reshaped, waits_only_for
 from gir.patterns import Pattern, const
 from gir.sizes import Dim
 from gir.types import Type
@@ -234,7 +234,7 @@ def split_once(b: Edit, node: Node, x: Value) -> bool | None:
         return None
     siblings: dict[Dim, tuple[Piece, Value]] = {}
     for reader in [node, *x.consumers]:
-        is_free = not reader.controls and not (reader.pinned and not b.dialect.names_values)
+        is_free = waits_only_for(reader, x) and not (reader.pinned and not b.dialect.names_values)
         if is_free and len(reader.outputs) == 1 and reader.graph is node.graph and reader.device == node.device:
             one = piece(reader.output) if reader.output.tensor is None else None
             if one and (one.source, one.axis, one.squeezed) == (x, head.axis, head.squeezed) and one.length != 0:

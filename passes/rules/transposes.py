@@ -19,7 +19,7 @@ from gir.ops.indexing import Concat, Gather, Split, with_size
 from gir.ops.movement import Movement
 from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.registry import RuleSet
-from gir.passes.rules.reshapes import reshaped
+from gir.passes.rules.reshapes import reshaped, waits_only_for
 from gir.patterns import const
 from gir.sizes import Dim
 from gir.types import Shape, pad_rank
@@ -287,7 +287,7 @@ def rearrange_before_split(b: Edit, op: Op, part: Value) -> bool | None:
             or reader.device != b.device
         ):
             return None
-        require(reader.pure and not reader.controls and not reader.pinned, "a part has more to it than its value")
+        require(waits_only_for(reader, value) and not reader.pinned, "a part is ordered or named")
     x, results = whole.operands[0], [reader.output for reader in readers]
     if isinstance(op, Transpose):
         parts = b.results(split.moved(op.perm), b(op, x), *whole.operands[1:])
