@@ -9,7 +9,8 @@ from gir.errors import Decline, require
 from gir.node import Node, Value
 from gir.ops import lists
 from gir.ops.base import Op
-from gir.ops.control import Conditional, Loop, Together
+from gir.ops.bookkeeping import IdentityN
+from gir.ops.control import Conditional, Loop
 from gir.ops.sources import Identity
 from gir.types import Shape
 
@@ -71,7 +72,7 @@ def _next_states(items: Value) -> Iterator[Value]:
         op = reader.op
         if isinstance(op, lists.ListOp) and position == 0:
             yield from reader.outputs[: op.gives_list]
-        elif isinstance(op, Identity | Together):
+        elif isinstance(op, Identity | IdentityN):
             yield reader.outputs[position]
         elif isinstance(op, Conditional):
             yield from (body.inputs[position - 1] for body in op.bodies)

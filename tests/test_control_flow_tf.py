@@ -104,6 +104,10 @@ def scattered(tf, x, p, k):
     return tf.TensorArray(tf.float32, 4, element_shape=(3,)).scatter([3, 1], x[:2]).write(0, x[0] * 2).stack()
 
 
+def constant_rows(tf, x, p, k):
+    return tf.TensorArray(tf.float32, 3).unstack(W).read(1) * x + tf.TensorArray(tf.float32, 1).write(0, W[0]).read(0)
+
+
 def shared_loop(tf, x, p, k):
     summed = tf.function(lambda v: tf.scan(tf.add, v), input_signature=[tf.TensorSpec((None, 3))])
     return summed(x) * summed(-x)
@@ -119,7 +123,7 @@ def pushed_and_popped(tf, x, p, k):
 
 
 BOTH = [two_shapes, nested_conds, growing, until_large, cond_in_loops]
-BOTH += [scan, scan_backward, partly_filled, appended, read_back, scattered]
+BOTH += [scan, scan_backward, partly_filled, appended, read_back, scattered, constant_rows]
 CASES = [(build, number) for build in BOTH for number in (1, 2)] + [(case, 2), (shared_loop, 2), (pushed_and_popped, 2)]
 
 
@@ -221,3 +225,13 @@ def test_a_read_stays_before_a_write():
     gir.optimize(model, outputs=["y"])
     assert model.graph.node("before") in model.graph.ancestors([model.graph.node("write")])
     assert "NoOp" not in model.operator_counts()
+
+
+def test_an_unused_read_leaves_with_its_identity_n():
+    def build(tf, x, p, k):
+        a, b = (tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=(), shared_name=name) for name in "ab")
+        return tf.identity_n([tf.raw_ops.ReadVariableOp(resource=v, dtype=tf.float32) for v in (a, b)])[0] * x
+
+    model = gir.load(graph(build))
+    gir.optimize(model, outputs=["y"])
+    assert model.operator_counts() == {"VarHandleOp": 1, "ReadVariableOp": 1, "Mul": 1}

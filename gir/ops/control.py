@@ -323,19 +323,6 @@ def _stacked(kind: Type, axis: int, count: Dim) -> Type:
     return Type(kind.dtype, (*kind.shape[:axis], count, *kind.shape[axis:]))
 
 
-class Together(Op):
-    """Passes all its operands on, once all of them are ready."""
-
-    def infer(self, *operands: Value) -> Types:
-        return [value.type for value in operands]
-
-    def evaluate(self, *arrays: Any) -> tuple[Any, ...]:
-        return arrays
-
-    def decompose(self, b: Builder, *operands: Value) -> Sequence[Value]:
-        return operands
-
-
 # What follows is emitted and never viewed: control flow whose bodies are still to be built, by these functions.
 
 Arm: TypeAlias = "Callable[[Edit], Sequence[Value]]"

@@ -92,6 +92,7 @@ def _stacked(count: Dim | None, entry: Type) -> Type:
 class ListOp(Op):
     """Unless it makes one, its first operand is a list."""
 
+    foldable = False  # A constant in a list's place is the stacked form, which only `decompose` takes.
     gives_list: ClassVar[bool] = False  # As its first result.
 
 

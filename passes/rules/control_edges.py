@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from gir import ordering
 from gir.edit import Edit
 from gir.errors import require
-from gir.graph import Graph
-from gir.node import Node, Pin, Value
-from gir.ops.base import Effect, Opaque
-from gir.ops.control import Together
+from gir.node import Node, Pin
+from gir.ops.base import Effect
+from gir.ops.bookkeeping import IdentityN
 from gir.ops.dataflow import NoOp
 from gir.ops.sources import Input
 from gir.passes.registry import RuleSet
@@ -29,11 +29,7 @@ def _idle_controls(node: Node, memory: dict[Any, Any]) -> dict[str, Any] | None:
     idle = {control for control in node.controls if not control.gated}
     if len(idle) < len(node.controls) and not node.op.joins:
         idle.update(_implied(node).intersection(node.controls))
-        if node.graph is node.graph.model.graph:
-            if not memory:
-                memory["only reads above"], memory["no write below"] = _away_from_writes(node.graph)
-            if node in memory["no write below"]:
-                idle.update(memory["only reads above"].intersection(node.controls))
+        idle.update(_among_reads(node, node.controls, memory))
     return {"idle": idle} if idle else None
 
 
@@ -52,13 +48,19 @@ def _implied(node: Node) -> set[Node]:
     return found
 
 
-def _away_from_writes(graph: Graph) -> tuple[set[Node], set[Node]]:
-    """The nodes with nothing but reads above them, and those that no write waits for. Reads commute."""
-    only_reads: set[Node] = set()
-    for node in graph.sorted():
-        if node.effect <= Effect.READS and only_reads.issuperset(node.sources()):
-            only_reads.add(node)
-    return only_reads, set(graph.nodes) - graph.ancestors(node for node in graph.nodes if node.effect is Effect.WRITES)
+def _among_reads(node: Node, others: Iterable[Node], memory: dict[Any, Any]) -> set[Node]:
+    """Those that have nothing but reads above them, provided that no write waits for the node. Reads commute."""
+    graph = node.graph
+    if graph is not graph.model.graph:  # A function's caller may go on to write.
+        return set()
+    if not memory:
+        reads = memory["only reads above"] = set()
+        for other in graph.sorted():
+            if other.effect <= Effect.READS and reads.issuperset(other.sources()):
+                reads.add(other)
+        writes = (other for other in graph.nodes if other.effect is Effect.WRITES)
+        memory["no write below"] = set(graph.nodes) - graph.ancestors(writes)
+    return {other for other in others if other in memory["only reads above"] and node in memory["no write below"]}
 
 
 @remove_control_edges.rule(Search(_idle_controls))
@@ -103,26 +105,12 @@ def remove_idle_control_output(b: Edit, node: Node, pins: list[Pin]) -> bool:
 
 @remove_control_edges.rule(NoOp.of(...))
 def remove_no_op(b: Edit, node: Node) -> bool:
-    return _bypass(b, node, list(node.controls))
-
-
-def _only_waited_for(node: Node, memory: object) -> dict[str, Any] | None:
-    idle = node.followers and node.inputs and node.pure and not any(value.uses for value in node.outputs)
-    return {} if idle and not isinstance(node.op, Opaque) else None
-
-
-@remove_control_edges.rule(Search(_only_waited_for))
-def remove_unread_node(b: Edit, node: Node) -> bool:
-    """Such as the gradient of a network's input, which the updates only wait for."""
-    sources = [source for source in dict.fromkeys(node.sources()) if source.gated]
-    require(not any(source.op.branches for source in sources), "it is the pivot of a branch")
-    require(not any(value.fed for source in sources for value in source.outputs), "the caller feeds its operand")
-    return _bypass(b, node, sources)
-
-
-def _bypass(b: Edit, node: Node, sources: list[Node]) -> bool:
-    """Have the node's followers wait for these instead."""
     require(not node.pinned, "callers know it by name")
+    return _release_followers(b, node, list(node.controls))
+
+
+def _release_followers(b: Edit, node: Node, sources: list[Node]) -> bool:
+    """Have the node's followers wait for these instead."""
     followers = list(node.followers or ())
     ordering.check_forwardable(sources, followers)
 
@@ -131,15 +119,29 @@ def _bypass(b: Edit, node: Node, sources: list[Node]) -> bool:
             others = [control for control in follower.controls if control is not node]
             node.graph.set_controls(follower, [*others, *sources])
         b.relieved += node.graph.remove_unused([node])
-        return followers
+        return [node, *followers]
 
     b.then(bypass)
     return True
 
 
-@remove_control_edges.rule(Together.of(...))
-def remove_identity_n(b: Edit, node: Node) -> list[Value | None]:
+def _identity_n(node: Node, memory: dict[Any, Any]) -> dict[str, Any] | None:
+    if type(node.op) is not IdentityN:
+        return None
+    return {"orders_nothing": node.gated and _among_reads(node, [node], memory)}
+
+
+@remove_control_edges.rule(Search(_identity_n))
+def bypass_identity_n(b: Edit, node: Node, orders_nothing: object) -> bool:
     require(node.pure, "the caller feeds it")
     require(not (node.gated and "_gradient_op_type" in node.attrs), "it carries a custom gradient")
-    require(not node.followers or not node.gated, "other nodes wait for all that it does")
-    return [operand if result.used else None for result, operand in zip(node.outputs, node.operands, strict=True)]
+    require(not node.device or all(x.node.device in ("", node.device) for x in node.operands), "it crosses devices")
+    pairs = [(result, operand) for result, operand in zip(node.outputs, node.operands, strict=True) if result.used]
+    if orders_nothing:
+        b.drops_order = True
+    elif node.gated and node.followers:
+        require(not any(x.op.branches or x.fed for x in node.operands), "a control edge cannot name its operand")
+        return _release_followers(b, node, [source for source in dict.fromkeys(node.sources()) if source.gated])
+    for result, operand in pairs:
+        b.replace(result, operand)
+    return True

@@ -19,7 +19,7 @@ from gir.graph import Graph
 from gir.node import Node, Value
 from gir.ops import lists, vectors
 from gir.ops.base import Effect
-from gir.ops.control import Call, Case, Choose, If, Loop, Repeat, Together, give_to
+from gir.ops.control import Call, Case, Choose, If, Loop, Repeat, give_to
 from gir.ops.elementwise import Add, And, Less, Maximum, Minimum, Mul
 from gir.ops.sequences import EmptySequence
 from gir.ops.sources import Input
@@ -71,12 +71,6 @@ def _while(n: Reading) -> View:
     body, test = _body(n, n["body"], count, count), _body(n, n["cond"], count, 1)
     operands = (None, None, *n.inputs)
     return Loop(body, count, test, declared=_declared(n)), *operands
-
-
-@tf.views("IdentityN")
-def _identity_n(n: Reading) -> View:
-    require(not any(value.type.kind is Kind.REFERENCE for value in n.inputs), "it reads a variable")
-    return Together(), *n.inputs
 
 
 # New control flow is built as nested graphs that capture outer values, which then become functions.
