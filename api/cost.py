@@ -90,12 +90,12 @@ class CostReport:
             *([f"measured by {self.runtime} on this machine"] if self.runtime else []),
             *(line for table in tables for line in ("", *table)),
             "",
-            f"critical path: {path.nodes} nodes, at least {_scaled(path.lower_seconds, 's')}",
-            f"weights: {_scaled(sum(self.estimate.weights.values()), 'B')}",
-            f"peak live memory beside them: {_scaled(self.memory.peak_bytes, 'B')}{where}",
+            f"critical path: {path.nodes} nodes, at least {scaled(path.lower_seconds, 's')}",
+            f"weights: {scaled(sum(self.estimate.weights.values()), 'B')}",
+            f"peak live memory beside them: {scaled(self.memory.peak_bytes, 'B')}{where}",
         ]
         if memory:
-            lines += [f"  {_scaled(size, 'B'):>9}  {v.name}: {v.type}" for v, size in self.memory.tensors[:limit]]
+            lines += [f"  {scaled(size, 'B'):>9}  {v.name}: {v.type}" for v, size in self.memory.tensors[:limit]]
         if self.total.incomplete:
             lines.append("a row marked + leaves something out")
         return "\n".join(map(printable, lines + [f"note: {note}" for note in self.notes]))
@@ -124,13 +124,13 @@ class CostReport:
         return [
             name + " +" * bool(figures.incomplete),
             str(figures.nodes),
-            _scaled(figures.flops),
-            _scaled(figures.bytes, "B"),
-            _scaled(figures.parameters),
-            _scaled(figures.lower_seconds, "s"),
-            _scaled(figures.upper_seconds, "s"),
+            scaled(figures.flops),
+            scaled(figures.bytes, "B"),
+            scaled(figures.parameters),
+            scaled(figures.lower_seconds, "s"),
+            scaled(figures.upper_seconds, "s"),
             _percent(figures.lower_seconds, self.total.lower_seconds),
-            *([_scaled(seconds, "s"), _percent(figures.lower_seconds, seconds)] if self.runtime else []),
+            *([scaled(seconds, "s"), _percent(figures.lower_seconds, seconds)] if self.runtime else []),
         ]
 
 
@@ -195,7 +195,7 @@ def _percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
-def _scaled(amount: float, unit: str = "") -> str:
+def scaled(amount: float, unit: str = "") -> str:
     """Three significant digits, with a metric prefix."""
     if not amount:
         return "0"

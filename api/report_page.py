@@ -45,7 +45,7 @@ def report_page(report: Report, before: Model, after: Model, device: str | None 
 
 def _figures(report: Report, before: Model, after: Model, device: str | None) -> Iterable[_Markup]:
     columns = [
-        {"operators": f"{counts.total():,}", "weights": _scaled(_weight_bytes(model), "B"), **_costs(model, device)}
+        {"operators": f"{counts.total():,}", "weights": scaled(_weight_bytes(model), "B"), **_costs(model, device)}
         for counts, model in ((report.before, before), (report.after, after))
     ]
     for name, old in columns[0].items():
@@ -60,7 +60,7 @@ def _weight_bytes(model: Model) -> int:
     return sum(node.op.tensor.stored_bytes for node in model.nodes() if isinstance(node.op, Constant))
 
 
-def _scaled(amount: float, unit: str) -> str:
+def scaled(amount: float, unit: str) -> str:
     power = min((len(str(int(amount))) - 1) // 3, 4)
     return f"{amount / 1000**power:.3g} {' kMGT'[power].strip()}{unit}"
 
