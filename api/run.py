@@ -24,9 +24,12 @@ def run(model: Model, feeds: Mapping[str, Any], outputs: Sequence[str] = (), **o
     options = narrow_to_one_signature(model, {**options, "outputs": outputs})
     keys = {key for signature in model.signatures.values() for key in signature.inputs}
     cuts = [name for name in feeds if name not in keys] if not model.dialect.names_values else []
+    declared = {value.name for value in model.graph.inputs} | keys
     optimize(model, passes=["remove_saver", "extract", "inline", "freeze"], inputs=cuts, **options)
     inputs, fetched = interface_of(model, cuts, outputs)
-    fed = {inputs.get(name) or model.graph.value(name): array for name, array in feeds.items()}
+    # An input that these outputs do not need has gone.
+    needed = [name for name in feeds if name not in declared or name in inputs or model.graph.find_value(name)]
+    fed = {inputs.get(name) or model.graph.value(name): feeds[name] for name in needed}
     fetched = {name: model.graph.value(name) for name in outputs} or fetched
     results = interpreter.run(model.graph, {value: _checked(value, fed[value]) for value in fed}, [*fetched.values()])
     return dict(zip(fetched, results, strict=True))
