@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from gir.api.cost import scaled, cost
 from gir.api.draw import svg_if_possible
 from gir.api.io import PathLike, as_path
 from gir.api.optimize import Report
@@ -53,16 +54,14 @@ def _figures(report: Report, before: Model, after: Model, device: str | None) ->
 
 
 def _costs(model: Model, device: str | None) -> dict[str, str]:
-    return {}
+    """A figure that leaves out unknown sizes or opaque operators is marked as a lower bound."""
+    total = cost(model, device or "cpu").estimate.total
+    mark = "≥ " if total.incomplete else ""
+    return {"arithmetic": mark + scaled(total.flops, "FLOP"), "memory traffic": mark + scaled(total.bytes, "B")}
 
 
 def _weight_bytes(model: Model) -> int:
     return sum(node.op.tensor.stored_bytes for node in model.nodes() if isinstance(node.op, Constant))
-
-
-def scaled(amount: float, unit: str) -> str:
-    power = min((len(str(int(amount))) - 1) // 3, 4)
-    return f"{amount / 1000**power:.3g} {' kMGT'[power].strip()}{unit}"
 
 
 def _operators(report: Report) -> _Markup:

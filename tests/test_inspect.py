@@ -95,6 +95,13 @@ def test_control_edges_are_dashed_and_devices_coloured():
     assert dot.count("style=dashed") == 1 and "/device:GPU:1</td>" in dot
 
 
+@pytest.mark.parametrize(("color", "legend"), [("cost", "up to"), ("layout", "nchw"), ("segment", "segment 0")])
+def test_colours_set_the_convolution_apart(color, legend):
+    dot = draw(conv_net(), "dot", color=color)
+    conv, given = (next(line for line in dot.splitlines() if f"<b>{name}</b>" in line) for name in ("Conv", "x"))
+    assert legend in dot and conv.partition("fillcolor")[2] != given.partition("fillcolor")[2]
+
+
 def long_chain(name):
     names = ["x", *map(name, range(1000))]
     nodes = [onnx.helper.make_node("Sin", [names[i]], [names[i + 1]]) for i in range(1000)]

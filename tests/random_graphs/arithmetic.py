@@ -81,6 +81,7 @@ def casts(m, x):
     floats = [F32, F64, F16, BOOL]
     kinds = [*floats, I32, I64, np.dtype("int8")] if m.finite and np.abs(x.arrays[0]).max(initial=0) < 30 else floats
     for _ in range(m.pick(0, 1, 2, 3)):
+        need(x.dtype != F16 or m.format == "onnx" or not m.finite)  # ONNX Runtime skips that rounding before a cast.
         x = m.op("Cast", x, to=m.pick(*kinds))
         x = m.op("Transpose", x, perm=m.perm(x.rank)) if m.chance(0.15) else x
     return m.op("Cast", x, to=F32)

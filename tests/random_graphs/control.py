@@ -104,6 +104,16 @@ def probes(m, x):
     return m.op("Native", m.pick(x, checked), build=asserted)
 
 
+@motif(finite=True, only="tf")
+def idle_dropout(m, x):
+    def build(tf, x):
+        draws = tf.random.uniform(tf.shape(x))
+        return x * (tf.floor(draws + 1) if as_floor else tf.cast(draws >= 0, x.dtype))
+
+    as_floor = m.chance()
+    return m.op("Native", x, build=build)
+
+
 def any_motif(m):
     fitting = [entry for entry in MOTIFS if entry.only in (None, m.format) and (m.finite or not entry.finite)]
     return m.rng.choices(fitting, [entry.weight for entry in fitting])[0]

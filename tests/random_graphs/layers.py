@@ -247,9 +247,23 @@ def softmax(m, x):
     return m.op("Div", powers, total) if m.chance() else m.op("Sub", shifted, m.op("Log", total))
 
 
+def split_heads(m, x):
+    x = with_rank(m, x, 3)
+    heads = m.pick(*(count for count in (1, 2, 2, 3) if x.size(2) % count == 0))
+    x = m.op("Reshape", x, vector(m, size_of(m, x, 0), size_of(m, x, 1), heads, x.size(2) // heads))
+    return m.op("Transpose", x, perm=[0, 2, 1, 3])
+
+
 @motif(finite=True)
+def flattened_image(m, x):
+    x = m.op("Transpose", with_rank(m, x, 4), perm=m.pick([0, 2, 3, 1], [0, 3, 1, 2]))
+    depth = math.prod(map(x.size, (1, 2, 3)))
+    return m.op("MatMul", m.op("Reshape", m.pick(x, m.op("Relu", x)), [-1, depth]), m.weights(depth, 3))
+
+
+@motif(2, finite=True)
 def attention(m, x):
-    query = with_rank(m, x, 4)
+    query = with_rank(m, x, 4) if m.chance() else split_heads(m, x)
     key, value, scale = m.op("Tanh", query), m.op("Sin", query), near(m, query.size(-1) ** -0.5)
     if m.chance():
         scores = m.op("Mul", m.op("MatMul", query, swapped(m, key)), scale)

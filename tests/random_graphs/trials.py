@@ -36,6 +36,8 @@ def options_for(case, format, seed):
         options["fast_math"] = True
     if rng.random() < 0.2:
         options["strip_debug"] = True
+    if format == "onnx" and rng.random() < 0.15:
+        options["opset"] = 23
     return options
 
 
@@ -61,13 +63,17 @@ def check_optimize(case, options, tally):
     # ONNX Runtime's Where turns -0 into 0.
     signed = not options.get("fast_math") and "Where" not in gir.load(case.message).operator_counts()
     _check_answers(case, gir.to_message(model), list(case.outputs), signed)
+
+
+def check_idempotence(case, options, tally):
+    gir.optimize(model := gir.load(case.message), **options)
     again = gir.optimize(gir.load(gir.to_bytes(model)), trace=gir.Trace(detailed=True), **options).trace.rewrites
     assert not again, f"optimizing again fires {again[0].rule} on {again[0].matched}"
 
 
 def check_convert(case, options, tally):
     is_onnx = isinstance(case.message, onnx.ModelProto)
-    trace = gir.Trace()
+    trace, options = gir.Trace(), {name: value for name, value in options.items() if name != "opset"}
     try:
         model = gir.convert(gir.load(case.message), "graphdef" if is_onnx else "onnx", trace=trace, **options)
     except Unsupported as refusal:
@@ -77,7 +83,7 @@ def check_convert(case, options, tally):
     _check_answers(case, gir.to_message(model), list(case.outputs), signed=False)
 
 
-CHECKS = {"meaning": check_meaning, "optimize": check_optimize, "convert": check_convert}
+CHECKS = {"meaning": check_meaning, "optimize": check_optimize, "convert": check_convert, "again": check_idempotence}
 
 
 def _check_answers(case, message, outputs, signed):
