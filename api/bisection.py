@@ -45,7 +45,7 @@ def run_verified(
     """
     original = model.copy()
     result = job(model, trace or Trace())
-    parts = result if type(result) is tuple else (result,)
+    parts = result if isinstance(result, tuple) else (result,)
     outcome = next((part for part in parts if isinstance(part, Model)), model)
     reference = Reference(original, outcome, **options)
     verification = reference.compare(outcome)

@@ -54,7 +54,7 @@ def explain(model: Any, name: str, **options: Any) -> Explanation:
     model = as_model(model).copy()
     given = {node: _label(node) for node in model.nodes()}
     node = _find(model, name)
-    before = node and node_text(node)
+    before = node_text(node) if node else None
     history = _History(node)
     optimize(model, trace=history, **options)
     heir = history.followed if node else _find(model, name)

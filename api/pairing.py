@@ -86,7 +86,8 @@ def calls(
 
 
 def _call(first: _Side, second: _Side, signature: str, inputs: Sequence[str], outputs: Sequence[str]) -> Call:
-    wanted, left_out = {name: first.require(name, first.outputs) for name in outputs}, []
+    wanted = {name: first.require(name, first.outputs) for name in outputs}
+    left_out: list[str] = []
     if not outputs:
         wanted, left_out = (first.outputs, []) if first.declares_outputs else _common_results(first, second)
     fetched = {name: second.find(name, value, second.outputs) for name, value in wanted.items()}

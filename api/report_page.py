@@ -78,7 +78,12 @@ def _operators(report: Report) -> _Markup:
 def _passes(report: Report) -> _Markup:
     counts = [report.before.total(), *(step.operators for step in report.steps)]
     rows = [
-        (step.name, f"{1000 * step.seconds:,.0f} ms", f"{step.operators - count:+,}", f"{step.operators:,}")
+        (
+            step.name,
+            f"{1000 * step.seconds:,.0f} ms",
+            f"{step.operators - count:+,}".replace("+0", "0"),
+            f"{step.operators:,}",
+        )
         for step, count in zip(report.steps, counts, strict=False)
     ]
     return _table(("pass", "time", "change", "operators"), rows)

@@ -20,11 +20,11 @@ _MAX_FAN = 7
 _SLOW_BOXES = 300  # Beyond this, Graphviz is told to settle for a rougher layout.
 
 _HEADER = f"""digraph {{
-  graph [fontname="Helvetica", fontsize=10, bgcolor="white", pad=0.2, nodesep=0.3, ranksep=0.25]
-  graph [labelloc=t, tooltip=" "]
-  node [fontname="Helvetica", fontsize=11, fontcolor="{_INK}", shape=box, style="rounded,filled", color="{_LINE}"]
-  node [margin="0.12,0.04", height=0.3, penwidth=0.8]
-  edge [fontname="Helvetica", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.6]"""
+  graph [fontname="Arial,sans-serif", fontsize=10, bgcolor="white"]
+  graph [pad=0.2, nodesep=0.3, ranksep=0.25, labelloc=t, tooltip=" "]
+  node [fontname="Arial,sans-serif", fontsize=11, fontcolor="{_INK}", color="{_LINE}"]
+  node [shape=box, style="rounded,filled", margin="0.12,0.04", height=0.3, penwidth=0.8]
+  edge [fontname="Arial,sans-serif", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.6]"""
 
 
 class Coloring(NamedTuple):
@@ -60,6 +60,7 @@ def _box(group: Group, box: Mapping[Node, str], remarks: list[str]) -> str:
     if isinstance(first.op, Input):
         return f"{_label(first.output.name, remarks)}, {tooltip}"
     weights = [_constant(value) for value in first.inputs if value and value.node not in box and is_weight(value.node)]
+    weights = [text if count == 1 else f"{text} ({count})" for text, count in Counter(weights).items()]
     nested = [f"graph {subgraph.name}: {len(subgraph)} nodes" for subgraph in first.subgraphs]
     return f"{_label(first.op_type, [first.title, *weights, *nested, *remarks])}, {tooltip}"
 
