@@ -143,6 +143,7 @@ def other_layout(m, x):
 @motif(finite=True)
 def resize(m, x):
     x, factor = as_image(m, x), m.pick(1, 2, 3)
+    need_room(m, x, [1, 1])
     if m.format == "tf":
         size = vector(m, *(m.op("Mul", size_of(m, x, axis), factor) for axis in (1, 2)))
         name, mode = m.pick("bilinear", "nearest_neighbor"), m.pick({}, {"half_pixel_centers": True})
