@@ -21,6 +21,8 @@ _MAX_DEPTH = 8
 
 
 class CostReport:
+    """A model's arithmetic, memory traffic and time on a device. Print it, or take `to_json()`."""
+
     def __init__(self, estimate: Estimate, depth: int | None = None) -> None:
         self.estimate = estimate
         self.nodes: Mapping[Node, Figures] = estimate.figures

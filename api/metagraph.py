@@ -29,6 +29,7 @@ def _collections(model: Model) -> Any:
 
 
 def collection_keys(model: Model) -> list[str]:
+    """The names of the collections that hold something."""
     return [key for key in sorted(_collections(model)) if get_collection(model, key)]
 
 

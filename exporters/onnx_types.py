@@ -53,6 +53,8 @@ def declare(name: str, value: Value, old: Stored | None, graph: Graph, add_shape
     before = info.SerializeToString()
     info.name = name
     is_main = graph is graph.model.graph
+    if graph.edited and not is_input and not info.type.WhichOneof("value"):
+        info.type.CopyFrom(codec.encode_type(value.type))  # An initializer, unlike a node, does not lend it a type.
     if graph.stale_notes and not (is_main and is_input) and info.type.HasField("tensor_type"):
         _restate(info.type.tensor_type, value, is_main)
     if not is_input and (add_shapes or (is_main and graph.model.optimized)) and info.type.HasField("tensor_type"):

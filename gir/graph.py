@@ -306,6 +306,8 @@ class Graph:
             graph.captured[value] = count = graph.captured.get(value, 0) + change
             if count == 0:
                 del graph.captured[value]
+            if graph.owner is not None:
+                graph.owner.inferred = False
             graph = graph.parent
             graph._order = None
 

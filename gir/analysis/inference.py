@@ -113,7 +113,7 @@ def _infer_node(node: Node) -> None:
         for value, (old, tensor, entries) in zip(outputs, before, strict=True):
             same_entries = entries is value._entries or np.array_equal(entries, value._entries)  # type: ignore[arg-type]
             if value._type != old or value._tensor is not tensor or not same_entries or was_gated != node.gated:
-                invalidate([reader for reader, _ in value.uses])
+                invalidate(_readers(value))
     if was_gated != node.gated and node.followers:
         invalidate(list(node.followers))
 
@@ -149,6 +149,15 @@ def _note_ordering(node: Node, effect: Effect) -> Effect:
         depth = max(depth, control.frame_depth)
     node.gated, node.frame_depth = gated or effect >= _READS, depth + node._op.frame_step
     return effect
+
+
+def _readers(value: Value) -> list[Node]:
+    """The nodes that read a value, and those that hold the nested graphs which capture it."""
+    found = [reader for reader, _ in value.uses]
+    for reader in found:
+        if reader.graph is not value.node.graph and reader.graph.owner is not None:
+            found.append(reader.graph.owner)
+    return found
 
 
 def invalidate(nodes: list[Node]) -> None:
