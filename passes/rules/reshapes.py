@@ -16,7 +16,7 @@ from gir.errors import Decline, known, require
 from gir.node import Node, Value
 from gir.ops import shapes
 from gir.ops.base import Op
-from gir.ops.bookkeeping import EnsureShape, IdentityN, ShapeN
+from gir.ops.bookkeeping import EnsureShape, ShapeN
 from gir.ops.indexing import Gather, Slice
 from gir.ops.movement import Movement
 from gir.ops.padding import Pad
@@ -175,14 +175,6 @@ def turn_copy_into_reshape(b: Edit, node: Node, x: Value) -> Value | None:
 @simplify_reshapes.rule(EnsureShape.of("x"))
 def remove_met_shape_check(b: Edit, op: EnsureShape, x: Value) -> Value | None:
     return x if op.holds_for(x.shape) else None
-
-
-@simplify_reshapes.rule(IdentityN.of(...))
-def remove_identity_n(b: Edit, node: Node) -> tuple[Value, ...]:
-    require(not node.gated and not node.followers, "it makes its readers wait for all its operands")
-    require(not node.pinned, "callers know it by its ports")
-    require(all(x.node.device in ("", node.device) or not node.device for x in node.operands), "it crosses devices")
-    return node.operands
 
 
 @simplify_reshapes.rule(ShapeN.of(...))
