@@ -17,6 +17,7 @@ from gir.ops.elementwise import Add, And, Equal, Greater, Less, Minimum, NotEqua
 from gir.ops.indexing import Concat, Gather
 from gir.ops.sequences import moved_axis
 from gir.ops.shapes import Rank, Reshape, Size
+from gir.ops.sources import Identity
 from gir.types import Kind, Type
 
 # Given where to build and the translations of some of a body's values: the translations of these others.
@@ -94,7 +95,9 @@ class _LoopTranslation:
         items, first, write = self._inputs[position], self._sources[position], passed_on(self._results[position]).node
         if not isinstance(first.op, lists.NewList) or items.consumers != [write] or write.operands[0] is not items:
             return None
-        if any(isinstance(reader.op, lists.ListOp | Loop | Conditional) for reader in write.output.consumers):
+        is_read = any(value.uses for reader in write.output.consumers for value in reader.outputs)
+        is_given_once = [passed_on(result) for result in self._results].count(write.output) == 1 and not items.pins
+        if is_read or not is_given_once or not all(isinstance(r.op, Identity) for r in write.output.consumers):
             return None
         if self._op.test and self._op.test.inputs[position].used:
             return None

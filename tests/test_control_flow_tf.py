@@ -104,6 +104,15 @@ def scattered(tf, x, p, k):
     return tf.TensorArray(tf.float32, 4, element_shape=(3,)).scatter([3, 1], x[:2]).write(0, x[0] * 2).stack()
 
 
+def filled_and_copied(tf, x, p, k):
+    def body(i, array, _):
+        written = array.write(i, x[i])
+        return i + 1, written, written
+
+    empty = tf.TensorArray(tf.float32, 4, element_shape=(3,))
+    return [array.stack() for array in tf.while_loop(lambda i, *_: i < k, body, (0, empty, empty))[1:]]
+
+
 def constant_rows(tf, x, p, k):
     return tf.TensorArray(tf.float32, 3).unstack(W).read(1) * x + tf.TensorArray(tf.float32, 1).write(0, W[0]).read(0)
 
@@ -124,7 +133,12 @@ def pushed_and_popped(tf, x, p, k):
 
 BOTH = [two_shapes, nested_conds, growing, until_large, cond_in_loops]
 BOTH += [scan, scan_backward, partly_filled, appended, read_back, scattered, constant_rows]
-CASES = [(build, number) for build in BOTH for number in (1, 2)] + [(case, 2), (shared_loop, 2), (pushed_and_popped, 2)]
+CASES = [(build, number) for build in BOTH for number in (1, 2)] + [
+    (case, 2),
+    (shared_loop, 2),
+    (filled_and_copied, 2),
+    (pushed_and_popped, 2),
+]
 
 
 @pytest.mark.parametrize(("build", "number"), CASES)
@@ -235,3 +249,40 @@ def test_an_unused_read_leaves_with_its_identity_n():
     model = gir.load(graph(build))
     gir.optimize(model, outputs=["y"])
     assert model.operator_counts() == {"VarHandleOp": 1, "ReadVariableOp": 1, "Mul": 1}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_effects_outlive_dead_values_and_collapsed_branches(number):
+    def build(tf, x, p, k):
+        ops = tf.raw_ops
+        total = ops.VarHandleOp(dtype=tf.float32, shape=(), shared_name="total")
+
+        def add(amount):
+            with tf.control_dependencies([ops.AssignAddVariableOp(resource=total, value=amount)]):
+                return tf.identity(amount)
+
+        def body(i, unread):
+            added = tf.cond(tf.constant(True), lambda: add(unread), lambda: unread)
+            with tf.control_dependencies([added]):
+                return i + 1, added * 2
+
+        with tf.control_dependencies([ops.AssignVariableOp(resource=total, value=tf.reduce_sum(x))]):
+            count, _ = tf.while_loop(lambda i, _: i < k, body, (0, 1.0))
+        with tf.control_dependencies([count]):
+            return ops.ReadVariableOp(resource=total, dtype=tf.float32)
+
+    left = check_optimize(graph(build, number), *FEEDS, inputs=["x", "p", "k"])
+    assert left["AssignAddVariableOp"] == 1 and "If" not in left
+
+
+def test_tensorflow_differentiates_an_optimized_cond():
+    def build(tf, x, p, k):
+        return tf.cond(p, lambda: (tf.sin(x) * tf.sqrt(4.0), -x), lambda: (x * x * x, x))[0]
+
+    tf, model = tensorflow(), gir.load(graph(build))
+    gir.optimize(model, outputs=["y"])
+    with tf.Graph().as_default(), tf.Session() as session:
+        x, y = tf.import_graph_def(gir.to_message(model), return_elements=["x:0", "y:0"], name="")
+        second = tf.gradients(tf.gradients(y, x), x)
+        assert_same(session.run(second, {x: X, "p:0": True}), [-2 * np.sin(X)])
+        assert_same(session.run(second, {x: X, "p:0": False}), [6 * X])
