@@ -18,6 +18,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 _SAMPLE_BYTES = 256
 _CHEAP_TO_DERIVE = 16 << 10
+_MAX_EXPANSION = 64 << 20  # So that a tiny file cannot ask for gigabytes.
 _COMPARE_BYTES = 4 << 20
 
 
@@ -46,6 +47,8 @@ class Tensor:
             self.problem = f"its shape {list(shape)} has a negative size"
         elif isinstance(source, bytes | Span) and len(source) != self.nbytes:
             self.problem = f"it has {len(source)} bytes where {self.type} needs {self.nbytes}"
+        elif stored_bytes is not None and self.nbytes > stored_bytes + _MAX_EXPANSION:
+            self.problem = f"a {self.type} is stored in a short form, and is too large to spell out"
 
     @staticmethod
     def of(values: Any, dtype: DType | None = None) -> Tensor:

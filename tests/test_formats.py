@@ -14,7 +14,7 @@ from google.protobuf import text_format
 from referees import assert_same, onnx_model, random, run, tensorflow, tf_graph
 
 import gir
-from gir import wire
+from gir import storage, wire
 from gir.exporters import files
 
 UNKNOWN_FIELD = b"\xfa\x3f\x03new"
@@ -39,7 +39,7 @@ FEEDS = {"x": random(2, 64)}
 def shuffled(data):
     """The same message with its fields in another order, and one that no schema knows."""
     records = sorted(wire.records(data), key=lambda record: -record[0])
-    return b"".join(gir.storage.read(wire.record(*record)) for record in records) + UNKNOWN_FIELD
+    return b"".join(storage.read(wire.record(*record)) for record in records) + UNKNOWN_FIELD
 
 
 @pytest.mark.parametrize("suffix", EXAMPLES)
@@ -60,10 +60,10 @@ def test_after_an_edit_the_other_nodes_keep_their_bytes(suffix):
     edited = next(node for node in model.graph if node.op_type == "MatMul")
     model.graph.set_attrs(edited, {"_note": "x"})
     data = gir.to_bytes(model)
-    others = [gir.storage.read(node.raw) for node in model.graph if node.raw and node is not edited]
+    others = [storage.read(node.raw) for node in model.graph if node.raw and node is not edited]
     assert len(others) >= 3 and all(raw in data for raw in others)
     again = gir.load(data).graph.node(edited.title)
-    assert again.attrs["_note"] == "x" and gir.storage.read(again.raw).endswith(UNKNOWN_FIELD)
+    assert again.attrs["_note"] == "x" and storage.read(again.raw).endswith(UNKNOWN_FIELD)
 
 
 def test_text_as_people_save_it(tmp_path):
@@ -251,3 +251,42 @@ def test_output_does_not_depend_on_hash_seeds_or_frameworks(tmp_path, target):
         command = [sys.executable, "-c", script, "optimize", "m.pb", "-o", f"{seed}{target}"]
         subprocess.run(command, cwd=tmp_path, check=True, env={**os.environ, "PYTHONHASHSEED": seed})
     assert (tmp_path / f"1{target}").read_bytes() == (tmp_path / f"2{target}").read_bytes()
+
+
+def test_a_tiny_file_cannot_ask_for_gigabytes():
+    def build(tf, x):
+        return tf.reduce_sum(tf.constant(1.0, shape=[2]) * x)
+
+    message = tf_graph(build, x=(np.float32, []))
+    next(node for node in message.node if node.op == "Const").attr["value"].tensor.tensor_shape.dim[0].size = 2**40
+    model = gir.load(message)
+    gir.optimize(model)
+    assert len(gir.to_bytes(model)) < 1000
+    with pytest.raises(gir.GirError, match="too large to spell out"):
+        gir.convert(model, "onnx")
+
+
+def test_a_kill_while_saving_leaves_the_old_output(tmp_path):
+    (tmp_path / "m.pb").write_bytes(data := tf_example().SerializeToString())
+    script = (
+        "import os, gir; from gir.exporters import files; model = gir.load('m.pb'); gir.optimize(model);"
+        "files._write_leaf = lambda output, *_: (output.write(b'half'), output.flush(), os._exit(9));"
+        "gir.save(model, 'm.pb')"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 9
+    assert (tmp_path / "m.pb").read_bytes() == data
+
+
+def test_runaway_nesting_is_refused():
+    graph = b""
+    for _ in range(500):
+        attribute = wire.field(1, b"body") + storage.read(wire.field(6, graph))
+        graph = wire.field(1, wire.field(4, b"Loop") + wire.field(5, attribute))
+    with pytest.raises(gir.GirError, match="nested more than"):
+        gir.load(b"\x08\x08" + wire.field(7, graph))
+
+
+def test_a_saved_model_opens_by_its_file(tmp_path):
+    gir.save(gir.load(tf_example()), tmp_path / "saved")
+    by_folder, by_file = gir.load(tmp_path / "saved"), gir.load(tmp_path / "saved" / "saved_model.pb")
+    assert by_file.format == "saved_model" and gir.to_bytes(by_file) == gir.to_bytes(by_folder)

@@ -24,7 +24,6 @@ GROWTH_ALLOWANCE = 32 << 10  # Bytes that one fold may add to a file.
 _EAGER_ELEMENTS = 1024  # Results up to this size are computed during inference.
 _MAX_SYMBOLIC_ELEMENTS = 64
 _MAX_LAZY_DEPTH = 16
-_MAX_EXPANSION = 16 << 20  # Bytes that an operand stored in a short form may take once it is spelled out.
 
 
 def evaluate(op: Op, arrays: Sequence[Any], types: Sequence[Type]) -> list[Any]:
@@ -49,7 +48,6 @@ def fold(op: Op, operands: Sequence[Value | None], types: Sequence[Type], max_by
     for operand, tensor in zip(operands, tensors, strict=True):
         if operand is not None and tensor is None:
             raise Decline(f"its operand {operand.name!r} is not constant")
-        require(tensor is None or tensor.nbytes <= tensor.stored_bytes + _MAX_EXPANSION, "an operand is too large")
     require(all(kind.kind is Kind.TENSOR for kind in types), "a result is not a tensor")
     shapes = [kind.static_shape for kind in types]
     if None in shapes:
