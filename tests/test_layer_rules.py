@@ -144,6 +144,9 @@ CONSTANTS = {
     "flat": [-1, 6],
     "back": [2, 4, 6, 6],
     "mixed": [4, 2, 6, 6],
+    "heads": [2, 4, 6, 4, 3],
+    "by_head": random(4, 1),
+    "within_head": random(3),
 }
 
 
@@ -177,6 +180,8 @@ ONNX_CASES = [
     (f"{FLAT} p = MatMul(f, square) y = Add(column, p)", "Reshape MatMul Add"),
     (f"{FLAT} p = Gemm<transB=1>(f, square, row) y = Reshape(p, back)", "MatMul Add"),
     (f"{FLAT} p = Gemm(f, square, row) y = Reshape(p, mixed)", "Reshape Gemm Reshape"),
+    ("p = MatMul(x, wide) h = Reshape(p, heads) y = Mul(h, by_head)", "MatMul Reshape"),
+    ("p = MatMul(x, wide) h = Reshape(p, heads) y = Mul(h, within_head)", "MatMul Reshape Mul"),
     ('y = Einsum<equation="abcd,ed->abce">(x, square)', "MatMul"),
     ('y = Einsum<equation="abcd,ed->abec">(x, square)', "Einsum"),
     ("p = Transpose<perm=[0,2,3,1]>(x) f = Flatten(p) y = Gemm<transB=1>(f, dense, m)", "Flatten Gemm"),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gir import sizes
 from gir.edit import Edit
 from gir.errors import Decline, known, require
 from gir.node import Node, Value
@@ -244,13 +245,18 @@ def _before_movement(affine: Affine, result: Value, source: Value) -> Affine:
         require(all(axis > len(op.block) for axis in affine.axes), "its constant is not per channel")
         return affine
     # Reshaping keeps an axis intact if it and everything after it take up as many elements as before.
-    shape = [1] * source.rank
+    shape, run = [1] * source.rank, 1
     require(len(affine.axes) <= 1, "its constant does not follow the reshaping")
     for axis in affine.axes:
+        inner = sizes.product(result.dims[axis + 1 :])
+        if isinstance(inner, int) and source.dims[-1:] == (result.dims[axis] * inner,):
+            # The last axis may have been cut into heads: each one's number holds for all its elements.
+            shape[-1], run = -1, inner
+            break
         tail = [size for size in result.dims[axis:] if size != 1]
         starts = (start for start in range(source.rank) if [n for n in source.dims[start:] if n != 1] == tail)
         shape[known(max(starts, default=None), "where its constant's axis comes from")] = -1
-    return affine.map(lambda array: array.reshape(shape))
+    return affine.map(lambda array: (array.repeat(run) if array.size > 1 else array).reshape(shape))
 
 
 def _into_convolution(b: Edit, y: Value, op: Convolution, affine: Affine) -> Value:
