@@ -30,6 +30,8 @@ class Culprit(NamedTuple):
 
 
 class AnswersChanged(GirError):
+    """A job changed a model's answers: `verification` says how, and `culprit` names the pass or rewrite at fault."""
+
     def __init__(self, verification: Verification, culprit: Culprit) -> None:
         super().__init__(f"{verification}\n{culprit}")
         self.verification = verification

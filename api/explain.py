@@ -28,6 +28,8 @@ _USED_ONCE = wildcard().used_once().guards[0].__code__
 
 
 class Explanation(NamedTuple):
+    """One node before and after optimization, what happened between, and why no more did."""
+
     before: str | None  # The node as it was given; None if only the result has it.
     fate: list[str]  # What happened to it, in order.
     after: str | None  # The node that has its place in the result; None if nothing does.

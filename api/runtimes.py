@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import tempfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from gir.api.optimize import optimize
 from gir.api.run import run
 from gir.errors import GirError
 from gir.model import Model
-from gir.node import Value
+from gir.node import Node, Value
 from gir.ops.sources import Input
 from gir.tensor import Array
 
@@ -34,10 +35,10 @@ class Session(ABC):
 
     name: str
 
-    def __init__(self, model: Model, fed: Sequence[Value], fetches: Sequence[Value]) -> None:
+    def __init__(self, model: Model, fed: Sequence[Value], fetches: Sequence[Value], seed: int = 0) -> None:
         self.fetches = fetches
         with self._refusals(), tempfile.TemporaryDirectory(prefix="gir-") as folder:
-            self._open(model, fed, Path(folder))
+            self._open(_seeded(model, seed), fed, Path(folder))
 
     def run(self, feeds: Mapping[Value, Array]) -> list[Any]:
         with self._refusals():
@@ -105,11 +106,8 @@ class OnnxRuntime(Session):
 class TensorFlow(Session):
     name = "TensorFlow"
 
-    def __init__(self, model: Model, fed: Sequence[Value], fetches: Sequence[Value]) -> None:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        super().__init__(model, fed, fetches)
-
     def _open(self, model: Model, fed: Sequence[Value], folder: Path) -> None:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         import tensorflow.compat.v1 as tf
 
         tf.logging.set_verbosity(tf.logging.ERROR)
@@ -144,6 +142,27 @@ _REFEREES: dict[str, tuple[str, type[Session]]] = {
 def runtime_for(model: Model, interpret: bool = False) -> type[Session]:
     package, runtime = _REFEREES[model.dialect.name]
     return Interpreter if interpret or importlib.util.find_spec(package) is None else runtime
+
+
+def _seeded(model: Model, seed: int) -> Model:
+    """The model with each unseeded random node seeded by its name, so that two versions of it draw the same numbers."""
+    if not any(map(_is_unseeded, model.nodes())):
+        return model
+    model = model.copy()
+    for node in filter(_is_unseeded, model.nodes()):
+        number = 1 + zlib.crc32(f"{seed} {node.output.name}".encode()) % (1 << 23)  # ONNX keeps most seeds as floats.
+        is_float = model.dialect.name == "onnx" and node.op_type != "Dropout"
+        node.graph.set_attrs(node, {"seed": float(number) if is_float else number})
+    return model
+
+
+def _is_unseeded(node: Node) -> bool:
+    if node.graph.dialect.name == "tf":
+        draws = "seed2" in node.graph.dialect.defaults(node) and not node.attrs.get("seed2")
+    else:
+        trains = node.op_type == "Dropout" and len(node.inputs) > 2
+        draws = not node.domain and (trains or node.op_type.startswith(("Random", "Multinomial", "Bernoulli")))
+    return draws and not node.attrs.get("seed")
 
 
 def _tensor_name(value: Value) -> str:

@@ -36,6 +36,7 @@ class _Sizes(NamedTuple):
     per_axis: int = 0  # Steps that keep sizes apart, since a wrong rewrite often takes two of them to be equal.
     per_input: int = 0
     last: int = 0  # For a last axis, if not like the others.
+    total: Dim | None = None  # A size that is the sum of the others, as a decoder's mask spans cache and new tokens.
 
 
 class _Values(NamedTuple):
@@ -84,7 +85,10 @@ def candidates(inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str
             raise GirError(f"cannot make up a {pair.first.type} for the input {pair.name!r}")
     declared = [_shape(pair, shapes.get(pair.first)) for pair in required]
     limits = [min(_index_limit(pair.first), _index_limit(pair.second)) for pair in required]
-    choices = [*_SIZES, *(s for n in _nearby_sizes(required) for s in (_Sizes(2, 8, last=n), _Sizes(1, 256, last=n), _Sizes(n, n)))]
+    choices = [*_SIZES]
+    choices += [_Sizes(*row, total=dim) for dim in _lengths(declared) for row in ((2, 3, 2), (1, 1, 5), (3, 2, 1))]
+    for size in _nearby_sizes(required):
+        choices += [_Sizes(2, 8, last=size), _Sizes(1, 256, last=size), _Sizes(size, size)]
     concrete = [_choose(declared, sizes, rank) for rank in _RANKS for sizes in choices]
     options = [option for option in dict.fromkeys(concrete) if option is not None]
     count = 0
@@ -124,18 +128,24 @@ def _shape(pair: Pair, given: Sequence[int | str] | None) -> Shape | None:
 
 def _choose(shapes: Sequence[Shape | None], sizes: _Sizes, rank: int) -> tuple[tuple[int, ...], ...] | None:
     """Concrete shapes in which each symbol has one size, unless they would be too large."""
+    ranked = [unknown_shape(rank) if shape is None else shape for shape in shapes]
     chosen: dict[Dim, int] = {}
-    results = []
-    for position, declared in enumerate(shapes):
-        shape = unknown_shape(rank) if declared is None else declared
+    for position, shape in enumerate(ranked):
         for axis, dim in enumerate(shape):
             size = sizes.others + (axis - 1) * sizes.per_axis if axis else sizes.batch
             size = sizes.last if sizes.last and axis == len(shape) - 1 else size + position * sizes.per_input
             chosen.setdefault(dim, dim if isinstance(dim, int) else size)
-        if math.prod(chosen[dim] for dim in shape if not isinstance(dim, int)) > _MAX_FREE_ELEMENTS:
-            return None
-        results.append(tuple(chosen[dim] for dim in shape))
-    return tuple(results)
+    if sizes.total is not None:
+        chosen[sizes.total] = sum({chosen[dim] for dim in _lengths(ranked, None) if dim != sizes.total}) or 1
+    if any(math.prod(chosen[d] for d in shape if not isinstance(d, int)) > _MAX_FREE_ELEMENTS for shape in ranked):
+        return None
+    return tuple(tuple(chosen[dim] for dim in shape) for shape in ranked)
+
+
+def _lengths(shapes: Sequence[Shape | None], limit: int | None = 4) -> list[Dim]:
+    """The free sizes other than the batch, those of inputs of low rank (such as masks) first."""
+    dims = (dim for shape in sorted(filter(None, shapes), key=len) for dim in shape[1:] if not isinstance(dim, int))
+    return list(dict.fromkeys(dims))[:limit]
 
 
 def _nearby_sizes(inputs: Sequence[Pair]) -> list[int]:

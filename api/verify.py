@@ -178,13 +178,13 @@ class Reference:
         return trials
 
     def _refuse_random(self, call: Call, trials: list[_Trial], worst: list[Distance]) -> None:
-        """A difference means nothing if the first model also differs from itself."""
-        again = _replay(self.runtime, self.model, _side(call.inputs, 0), _side(call.outputs, 0), trials)
+        """A difference proves nothing where the first model, with other random draws, also differs from itself."""
+        again = _replay(self.runtime, self.model, _side(call.inputs, 0), _side(call.outputs, 0), trials, seed=1)
         rows = zip(call.outputs, worst, _distances(trials, again), strict=True)
         differing = {pair.name: own.error > self.tolerance for pair, far, own in rows if far.error > self.tolerance}
         if all(differing.values()):
             listed = ", ".join(map(repr, differing))
-            raise GirError(f"cannot verify {listed}: the values are random; choose other tensors with --outputs")
+            raise GirError(f"cannot verify {listed}: they differ, but they also depend on random draws; choose other tensors with --outputs")
 
     def _first_difference(self, other: Model, call: Call, trials: list[_Trial]) -> OutputReport | None:
         pairs = _common_tensors(self.model, other, call)
@@ -234,9 +234,10 @@ def _replay(
     inputs: Mapping[str, Value],
     outputs: Mapping[str, Value],
     trials: Sequence[_Trial],
+    seed: int = 0,
 ) -> list[list[Any]]:
     """The answers of a fresh session to each trial in turn, so that state builds up alike."""
-    session = runtime(model, list(inputs.values()), list(outputs.values()))
+    session = runtime(model, list(inputs.values()), list(outputs.values()), seed)
     return [session.run(_feeds(inputs, trial.sample)) for trial in trials]
 
 

@@ -86,10 +86,24 @@ def test_what_cannot_run_is_never_a_success():
     assert not result and "second does not" in str(result)
 
 
-def test_random_outputs_are_refused():
-    graph = tf_graph(lambda tf, x: x + tf.random.normal([2]), x=random(2))
-    with pytest.raises(gir.GirError, match="random"):
-        verify(graph, graph)
+def test_random_nodes_of_one_name_draw_alike_and_others_are_refused():
+    def graph(name):
+        return tf_graph(lambda tf, x: x + tf.random.normal([2], name=name), x=random(2))
+
+    def model(name):
+        return onnx_model(f"g (float[2] x) => (float[2] y) {{ a = Identity(x)\n {name} = RandomNormalLike(a)\n y = Add(x, {name}) }}")
+
+    gir.optimize(optimized := gir.load(model("noise")))
+    assert verify(graph("noise"), graph("noise")) and verify(model("noise"), optimized)
+    for build in (graph, model):
+        with pytest.raises(gir.GirError, match="random"):
+            verify(build("noise"), build("other"))
+
+
+def test_a_mask_spans_the_cache_and_the_new_tokens():
+    model = onnx_model("""g (float[b,new] x, float[b,total] mask, float[b,1,past] cache) => (float[b,total] y) {
+        old = Flatten(cache)\n both = Concat<axis=1>(old, x)\n y = Mul(both, mask) }""")
+    assert all(s["mask"][1] == s["x"][1] + s["cache"][2] for s in verify(model, model).samples)
 
 
 def test_a_lost_output_or_a_new_input_is_a_difference():
