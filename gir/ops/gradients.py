@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from gir import sizes
 from gir.ops.base import Role, Types
-from gir.ops.elementwise import Elementwise
 from gir.ops.normalization import Normalization
 from gir.ops.pooling import Pooling
 from gir.ops.spatial import Spatial, widened
@@ -71,12 +70,3 @@ class BatchNormGrad(Spatial, Normalization):
     def infer(self, x: Value, *others: Any) -> Types:
         data, scale = others[:2]
         return Type(x.dtype, data.shape or x.shape), *[Type(scale.dtype, scale.shape)] * 2
-
-
-class ActivationGrad(Elementwise):
-    """The gradient of an elementwise `activation`, from the incoming gradient and that function's operand or result."""
-
-    activation: str
-    alpha: float | None = None
-
-    total = False

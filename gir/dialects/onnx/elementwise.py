@@ -142,13 +142,10 @@ def _fast_gelu(n: Reading) -> View:
     return ops.Gelu(approximate=True), n[0]
 
 
-@onnx.views("Affine", "ImageScaler")
+@onnx.views("Affine")
 def _affine(n: Reading) -> View:
     require(n[0].dtype.is_float, "its element type is not known")
-    if n.node.op_type == "Affine":
-        scale, offset = n.get("alpha", 1.0), n.get("beta", 0.0)
-    else:
-        scale, offset = n.get("scale", 1.0), [[[bias]] for bias in n["bias"]]
+    scale, offset = n.get("alpha", 1.0), n.get("beta", 0.0)
     return ops.MulAdd(), n[0], n.literal(scale, n[0].dtype), n.literal(offset, n[0].dtype)
 
 

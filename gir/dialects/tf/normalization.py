@@ -11,11 +11,9 @@ from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.windows import channels_last, data_format, emits_spatial
 from gir.errors import known, require
 from gir.node import Value
-from gir.ops.gradients import ActivationGrad, BatchNormGrad
+from gir.ops.gradients import BatchNormGrad
 from gir.ops.normalization import LRN, AxisNorm, BatchNorm, LogSoftmax, Softmax, TrainingBatchNorm
 from gir.ops.shapes import Transpose, inverse
-
-_ACTIVATIONS = "Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Sigmoid Tanh Sqrt Rsqrt Reciprocal Inv"
 
 
 @tf.views("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -56,12 +54,6 @@ def _emit_batch_norm_grad(b: Builder, op: BatchNormGrad, gradient: Value, *other
     return b.native_node(f"FusedBatchNormGrad{version}", (gradient, *others), attrs).outputs
 
 
-@tf.views(*(f"{function}Grad" for function in _ACTIVATIONS.split()))
-def _activation_grad(n: Reading) -> View:
-    return ActivationGrad(n.node.op_type.removesuffix("Grad"), n.get("alpha")), n[0], n[1]
-
-
-tf.emits(ActivationGrad)(lambda b, op, *operands: b.native(f"{op.activation}Grad", *operands, alpha=op.alpha))
 tf.views("LRN")(lambda n: (LRN(True, n["depth_radius"], n["alpha"], n["beta"], n["bias"]), n[0]))
 
 
