@@ -1,6 +1,6 @@
 """How each command's processor time and memory grow when a graph gets ten times as many nodes.
 
-Start-up, measured on a graph of ten nodes, is left out of the ratio of times. Needs a Unix, for `os.wait4`.
+Start-up, measured on a graph of ten nodes, is left out of a second ratio. Needs a Unix, for `os.wait4`.
 """
 
 import argparse
@@ -79,13 +79,15 @@ def measure(command: str, model: Path, limit: int) -> tuple[float, float] | None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=50_000, help="the larger size")
+    parser.add_argument("--nodes", type=int, default=100_000, help="the larger size")
     parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=SHAPES)
     parser.add_argument("--commands", nargs="+", default=list(COMMANDS), choices=COMMANDS)
     parser.add_argument("--tf", action="store_true", help="convert each graph to a GraphDef first")
     parser.add_argument("--limit", type=int, default=120, help="seconds that one run may take")
     options = parser.parse_args()
-    print("| graph | command | seconds | MB | times the time | times the memory |\n" + "| --- " * 6 + "|")
+    print(
+        "| graph | command | seconds | MB | times the time | less start-up | times the memory |\n" + "| --- " * 7 + "|"
+    )
     for shape in options.shapes:
         with tempfile.TemporaryDirectory() as folder:
             models = []
@@ -99,10 +101,11 @@ def main() -> None:
                 models.append(model)
             for name in options.commands:
                 start, small, large = (measure(COMMANDS[name], model, options.limit) for model in models)
-                cells = "failed | | |"
+                cells = "failed | | | |"
                 if start and small and large:
                     growth = (large[0] - start[0]) / max(small[0] - start[0], 0.01)
-                    cells = f"{large[0]:.2f} | {large[1]:.0f} | {growth:.1f} | {large[1] / small[1]:.1f}"
+                    ratios = f"{large[0] / small[0]:.1f} | {growth:.1f} | {large[1] / small[1]:.1f}"
+                    cells = f"{large[0]:.2f} | {large[1]:.0f} | {ratios}"
                 print(f"| {shape} | {name} | {cells} |", flush=True)
 
 
