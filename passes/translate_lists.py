@@ -33,7 +33,13 @@ def as_stacked(origin: Node) -> Op:
     declared = origin.operands[1]
     hints = [declared, *(node.operands[-1] for node in reads)]
     is_complete = declared.type.static_shape and all(sizes.at_most(0, dim) for dim in declared.entries())
-    settled = is_complete or all(hint is declared or hint.tensor is not None for hint in hints)
+    # A list that only grows has no unset entries, and `ListStack` sees to the shape of one that stays empty.
+    only_grows = origin.output.type.length == 0 and all(
+        isinstance(n.op, lists.ListPush) or n in reads for n in accesses
+    )
+    settled = (
+        is_complete or (only_grows and is_stacked) or all(hint is declared or hint.tensor is not None for hint in hints)
+    )
     require(settled, "the shape of its unset entries is given only where they are read")
     shapes = [hint.as_shape() for hint in hints if hint.shape] + written
     ranked = [shape for shape in shapes if shape is not None]

@@ -106,3 +106,10 @@ def test_upsampling(spec, axes, fuses):
     feeds = {"x": random(2, 5, 7, 3)}
     assert ("ResizeNearestNeighbor" in check_optimize(graph, feeds)) == fuses
     assert ("Resize" in check_convert(graph, feeds)) == fuses
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(np.int32, 2), (np.float32, 3)])
+def test_offsets_of_integers_are_gathered(dtype, count):
+    graph = tf_graph(lambda tf, x, z: (x + 1) - (3 + z), x=(dtype, (2,)), z=(dtype, (2,)))
+    left = check_optimize(graph, {"x": dtype([2**31 - 1, 4]), "z": dtype([7, -2])})
+    assert left["AddV2"] + left["Sub"] == count

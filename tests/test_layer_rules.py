@@ -3,8 +3,11 @@
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 from referees import check_convert, check_optimize, onnx_model, random, tf_graph
+
+import gir
 
 W, DEPTHWISE, MATRIX = random(3, 3, 4, 6), random(3, 3, 4, 2), random(4, 4)
 
@@ -253,3 +256,10 @@ def test_a_convolution_that_cannot_be_written_again_keeps_its_bias():
         c = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, k, t) y = Add(c, column) }"""
     model = onnx_model(text, k=random(4, 4, 2, 1), t=random(4), column=random(4, 1, 1))
     assert check_optimize(model, {"x": random(1, 4, 5, 7)}) == {"Conv": 1, "Add": 1}
+
+
+def test_a_pool_whose_last_window_is_disputed_passes_the_checker():
+    text = """g (float[1,1,4,4] x) => (float[1,1,?,?] y) {
+        p = MaxPool<auto_pad="SAME_UPPER", ceil_mode=1, kernel_shape=[1,1], strides=[2,2]>(x) y = Identity(p) }"""
+    gir.optimize(model := gir.load(onnx_model(text)))
+    onnx.checker.check_model(gir.to_message(model), full_check=True)

@@ -185,7 +185,10 @@ class ListStack(ListRead):
         return ListGather(self.dtype).evaluate(items, np.arange(len(items.items)), shape)
 
     def decompose(self, b: Builder, items: Value, shape: Value) -> Value:
-        return items
+        if shape.tensor is not None or not shape.shape:
+            return items
+        # An empty list has no entry to take its open sizes from.
+        return b(Reshape, items, b(Maximum, vectors.shape_of(b, items), vectors.vector(b, 0, shape)))
 
 
 class ListConcat(ListRead):

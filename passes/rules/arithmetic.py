@@ -140,6 +140,12 @@ def combine_offsets(b: Edit, op: Op, inner: Value, x: Value, c: Value, d: Value)
     return b(inner.op, x, _combined(b, Add if op == inner.op else Sub, c, d))
 
 
+@arithmetic.rule(any_of((Add, Sub), Add.of("x", const("c")).used_once(), Add.of("y", const("d")).used_once()))
+def gather_offsets(b: Edit, op: Op, x: Value, c: Value, y: Value, d: Value) -> Value | None:
+    """For integers, such as sizes. On floats it would take a bias away from its layer."""
+    return b(Add, b(op, x, y), _combined(b, type(op), c, d)) if x.dtype.is_integer else None
+
+
 @arithmetic.rule(any_of((Mul, Div), any_of((Mul, Div), "x", const("c")).named("inner").used_once(), const("d")))
 def combine_factors(b: Edit, op: Op, inner: Value, x: Value, c: Value, d: Value) -> Value:
     require_exact(b, x, "what overflows")

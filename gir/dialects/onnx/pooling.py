@@ -21,6 +21,9 @@ def _view(n: Reading, kind: type[Pool], **parameters: Any) -> View:
     op = kind(**read_window(n, len(kernel)), kernel=kernel, **parameters)
     automatic = isinstance(op.padding, str)
     require(not automatic or auto_pad_is_reliable(op, kernel, 1), "the runtimes disagree on its padding")
+    has_gaps = any(size < stride for size, stride in zip(kernel, op.strides, strict=True))
+    disputed = automatic and has_gaps and n.get("ceil_mode") and n.opset < 22
+    require(not disputed, "ONNX's checker and runtime disagree on its last window")
     op, space = op.replace(ceil_mode=bool(n.get("ceil_mode")) and not automatic), op.space_of(n[0])
     result = op.result_space(space, kernel)  # Declines if the window is larger than the data.
     miscounts = op.ceil_mode and op.dilated and parameters.get("counts_padding")

@@ -34,8 +34,8 @@ def _pool(n: Reading) -> View:
 
 @tf.views("ExtractImagePatches")
 def _patches(n: Reading) -> View:
-    window = read_window(n) | {"dilations": spatial_part(n, n["rates"])}
-    return Patches(**window, kernel=spatial_part(n, n["ksizes"])), n[0]
+    op = Patches(**read_window(n), kernel=spatial_part(n, n["ksizes"]))
+    return op.replace(dilations=spatial_part(n, n["rates"])), n[0]
 
 
 def _native(b: Builder, op: Pooling, data: Shape, *operands: Value) -> Value:
