@@ -128,7 +128,7 @@ def _parse(config: Any) -> Any:
     if hasattr(config, "DESCRIPTOR") and config.DESCRIPTOR.name in ("ConfigProto", "RewriterConfig"):
         inner = config.graph_options.rewrite_options if config.DESCRIPTOR.name == "ConfigProto" else config
         return wire.parse(messages.RewriterConfig, inner.SerializeToString())
-    if isinstance(config, os.PathLike) or (isinstance(config, str) and re.fullmatch(r"[^:{\s#]+", config)):
+    if isinstance(config, os.PathLike) or (isinstance(config, str) and _names_a_file(config)):
         try:
             config = Path(config).expanduser().read_text(errors="replace")
         except OSError as error:
@@ -145,6 +145,11 @@ def _parse(config: Any) -> Any:
     except GirError as error:
         raise GirError(f"cannot use the rewriter config: {error}") from None
     return message.graph_options.rewrite_options if is_whole else message
+
+
+def _names_a_file(text: str) -> bool:
+    """A config's own text has a colon, a brace or a comment, which a path may have too."""
+    return os.path.isfile(os.path.expanduser(text)) or bool(text.strip() and not re.search(r"[:{#]", text))
 
 
 def _layout_toggle(match: re.Match[str]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -123,6 +124,8 @@ def _as_process(command: Callable[[list[str]], int]) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 < soft < _OPEN_FILES:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, hard) if hard > 0 else _OPEN_FILES, hard))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack a name's characters.
     status = command(sys.argv[1:])
     gc.freeze()  # So would freeing it object by object.
     sys.exit(status)

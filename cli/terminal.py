@@ -82,7 +82,8 @@ def _table(report: Report, bytes_before: int, bytes_after: int, verbose: bool) -
         yield style(row(printable(name), before[name], after[name]), "32" if after[name] < before[name] else "0")
     if rest := changed[len(shown) :]:
         yield row(f"{len(rest)} more", sum(before[name] for name in rest), sum(after[name] for name in rest))
-    yield style(row("operators", before.total(), after.total()), "1")
+    if report.steps:
+        yield style(row("operators", before.total(), after.total()), "1")
     yield style(row("size", _size_text(bytes_before), _size_text(bytes_after)), "1")
     if verbose:
         yield from (f"pass {step.name}: {step.seconds:.3f} s, {step.operators} operators left" for step in report.steps)

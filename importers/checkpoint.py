@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,15 @@ def open_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     if (checkpoint := checkpoint_among(prefix, files)) is None:
         raise GirError(f"there is no checkpoint at {path}: neither {prefix}.index nor a V1 file {prefix} exists")
     return checkpoint
+
+
+def meta_graph_of_checkpoint(path: Path) -> Path | None:
+    """The graph that TensorFlow 1 saved beside the checkpoint at this path, if there are both."""
+    with suppress(OSError, GirError):
+        prefix = _prefix(path)
+        if (meta_graph := Path(f"{prefix}.meta")) in (members := _members(prefix)) and len(members) > 1:
+            return meta_graph
+    return None
 
 
 def checkpoint_among(prefix: Path, files: Mapping[str, Span]) -> Checkpoint | None:

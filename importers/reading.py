@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +14,17 @@ from gir.storage import File, Stored
 
 
 def read_path(path: Path, tags: Sequence[str] | None = None) -> Model:
-    file = path
-    if path.is_dir():
-        found = (path / name for name in ("saved_model.pb", "saved_model.pbtxt") if (path / name).is_file())
-        file = next(found, path)
-        if file == path:
-            raise GirError(f"{path}: this folder has no saved_model.pb; name a model file or a SavedModel's folder")
+    found = (path / name for name in ("saved_model.pb", "saved_model.pbtxt") if os.path.isfile(path / name))
+    file = next(found, path)
+    if not os.path.isfile(file) or file.suffix == ".index":
+        from gir.importers.checkpoint import meta_graph_of_checkpoint, open_checkpoint
+
+        if meta_graph := meta_graph_of_checkpoint(path):
+            model = read_path(meta_graph)
+            model.checkpoint = open_checkpoint(meta_graph)
+            return model
+        if os.path.isdir(file):
+            raise GirError(f"{path}: this folder has no saved_model.pb, and no checkpoint with a .meta file")
     try:
         return read(File(file).whole(), file, tags)
     except OSError as error:

@@ -18,6 +18,7 @@ from gir.ops.control import Conditional, Loop
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
+from gir.ops.tables import Lookup, with_contents
 from gir.passes.translate_control import translate_conditional, translate_loop
 from gir.passes.translate_lists import as_stacked
 from gir.types import Kind
@@ -133,6 +134,8 @@ def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
         return as_stacked(node)
+    if isinstance(op, Lookup):
+        return with_contents(node)
     if isinstance(op, Content):
         return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
     return op

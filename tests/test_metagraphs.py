@@ -244,7 +244,7 @@ def test_a_training_graph_keeps_its_variables_and_goes_channels_first_for_a_gpu(
             h = tf.nn.conv2d(h, tf.Variable(np.ones(shape, np.float32)), 1, "VALID")
         tf.train.GradientDescentOptimizer(1e-4).minimize(tf.reduce_mean(h * h))
         result = optimize_graph("optimize_tensor_layout: true", tf.train.export_meta_graph())
-    assert [node.attr["data_format"].s for node in result.node if node.op.startswith("Conv2D")] == [b"NCHW"] * 5
+    assert [node.attr["data_format"].s for node in result.node if node.op.startswith("Conv2D")] == [b"NCHW"] * 6
     assert STATE & set(operators(result))
     with session():
         tf.import_graph_def(result)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from gir.graph import Graph
 from gir.node import Node, Value
+from gir.ops.shapes import Fill
 
 VARIABLES = {"Variable", "VariableV2", "AutoReloadVariable", "VarHandleOp"}
 
@@ -47,7 +48,10 @@ def likely_outputs(graph: Graph) -> list[Value]:
         and all(reader in chores or not reader.outputs for value in node.outputs for reader, _ in value.uses)
         and not _is_control_flow_leftover(node)
     ]
-    for wanted in (_downstream(inputs), _downstream(node for node in graph.nodes if node.op_type in VARIABLES)):
+    variables = (node for node in graph.nodes if node.op_type in VARIABLES)
+    # A branch or a loop has a result for all that it computes, wanted or not. Those of interest are usually read.
+    own_work = {node for node in ends if not node.op.joins and node.op.frame_step == 0 and not _only_reads_shapes(node)}
+    for wanted in (_downstream(inputs), _downstream(variables), own_work):
         ends = [node for node in ends if node in wanted] or ends
     return [node.output for node in ends]
 
@@ -61,6 +65,10 @@ def _downstream(nodes: Iterable[Node]) -> set[Node]:
         found |= readers
         pending += readers
     return found
+
+
+def _only_reads_shapes(node: Node) -> bool:
+    return node.output.symbolic is not None or isinstance(node.op, Fill)
 
 
 def _is_control_flow_leftover(node: Node) -> bool:

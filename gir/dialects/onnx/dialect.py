@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gir import dtypes, wire
-from gir.attributes import Parameter
+from gir.attributes import Parameter, comparable
 from gir.builder import Builder
 from gir.dialects.base import Dialect
 from gir.dialects.onnx import codec
@@ -168,7 +168,9 @@ class Onnx(Dialect):
         for variable, kind in schema.variables(inputs):
             if kind.kind is Kind.TENSOR and kind.dtype is not dtypes.unknown:
                 require(schema.runs_on(variable, kind.dtype), f"opset {opset} has no {op_type} for {kind.dtype}")
-        attrs = {name: value for name, value in attrs.items() if schema.defaults.get(name) != value}
+        attrs = {
+            name: value for name, value in attrs.items() if comparable(schema.defaults.get(name)) != comparable(value)
+        }
         return Node(op_type, "", inputs, attrs, outputs, domain)
 
     def make_constant(self, tensor: Tensor) -> Node:
