@@ -160,6 +160,28 @@ class SuppressOverlaps(Op):
         return Type(dtypes.int32, (sizes.unknown(),))
 
 
+class SuppressOverlapsAndCount(Op):
+    """The same, followed by the boxes' scores if `with_scores`, and by how many are kept.
+
+    If `padded`, zeros fill the indices and the scores up to the limit.
+    """
+
+    with_scores: bool
+    padded: bool
+
+    def infer(self, boxes: Value, scores: Value, most: Value, *thresholds: Value) -> list[Type]:
+        shape = (self.padded and most.as_shape()) or unknown_shape(1)
+        return [Type(dtypes.int32, shape), *[Type(scores.dtype, shape)] * self.with_scores, Type(dtypes.int32, ())]
+
+    def decompose(self, b: Builder, boxes: Value, scores: Value, most: Value, *thresholds: Value) -> list[Value]:
+        kept = b(SuppressOverlaps, boxes, scores, most, *thresholds)
+        results, count = [kept, *[b(Gather(0), scores, kept)] * self.with_scores], vectors.size_of(b, kept, 0)
+        if self.padded:
+            missing = b(ops.Sub, vectors.cast(b, most, dtypes.int64), count)
+            results = [b(Pad, x, b(Unsqueeze((0,)), vectors.vector(b, 0, missing))) for x in results]
+        return [*results, vectors.cast(b, count, dtypes.int32)]
+
+
 class SuppressOverlapsByClass(Op):
     """The same for each batch entry and class, with optional limits. It gives rows of (batch entry, class, box)."""
 

@@ -117,7 +117,10 @@ class Fourier(Op):
 
 
 class ShortTimeFourier(Op):
-    """The spectra of frames of [batch, time, 1 or 2]. Operands: that, the step, and a window or a length or both."""
+    """The spectra of frames of [batch, time, 1 or 2]. Operands: that, the step, and a window or a length or both.
+
+    PyTorch leaves out the last axis of a real signal, and ONNX Runtime accepts that.
+    """
 
     onesided: bool = True
 
@@ -128,6 +131,7 @@ class ShortTimeFourier(Op):
 
     def evaluate(self, x: Array, step: Array, window: Array | None = None, length: Array | None = None) -> Any:
         size = length.item() if length is not None else x.shape[1] if window is None else len(window)
+        x = x[..., None] if x.ndim == 2 else x
         frames = x[:, np.arange(0, x.shape[1] - size + 1, step.item())[:, None] + np.arange(size)]
         return Fourier(2, onesided=self.onesided).evaluate(frames if window is None else frames * window[:, None])
 
@@ -137,6 +141,7 @@ class ShortTimeFourier(Op):
         def scalar(value: Value) -> Value:
             return vectors.reshape(b, vectors.cast(b, value, dtypes.int64))
 
+        x = b(Unsqueeze((2,)), x) if x.rank == 2 else x
         duration = vectors.size_of(b, x, 1)
         size = scalar(length) if length else vectors.size_of(b, window, 0) if window else duration
         starts = b(Range, 0, b(Add, b(Sub, duration, size), 1), scalar(step))

@@ -1,8 +1,8 @@
-"""What Keras and everyday TensorFlow 2 code put in a graph: it converts, and leaves few operators."""
+"""What Keras, everyday TensorFlow 2 code and PyTorch put in a graph: it converts, and leaves few operators."""
 
 import numpy as np
 import pytest
-from referees import check_convert, check_meaning, check_optimize, random, run, tf_graph
+from referees import check_convert, check_meaning, check_optimize, onnx_model, random, run, tf_graph
 
 import gir
 
@@ -113,3 +113,22 @@ def test_offsets_of_integers_are_gathered(dtype, count):
     graph = tf_graph(lambda tf, x, z: (x + 1) - (3 + z), x=(dtype, (2,)), z=(dtype, (2,)))
     left = check_optimize(graph, {"x": dtype([2**31 - 1, 4]), "z": dtype([7, -2])})
     assert left["AddV2"] + left["Sub"] == count
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(("version", "options"), [("V4", {}), ("V5", {"soft_nms_sigma": 0.0})])
+def test_suppression_with_a_count(version, options, padded):
+    def build(tf, x):
+        limits = {"max_output_size": 9, "iou_threshold": 0.1, "score_threshold": -0.5, "pad_to_max_output_size": padded}
+        return list(
+            getattr(tf.raw_ops, f"NonMaxSuppression{version}")(boxes=x[0], scores=x[1, :, 0], **limits, **options)
+        )
+
+    check_convert(tf_graph(build, x=SEQUENCE), {"x": random(2, 12, 4)}, {"x": random(2, 60, 4)})
+
+
+def test_a_signal_without_its_last_axis():
+    text = "g (float[n,20] x) => (float[n,5,4,2] y) { y = STFT(x, step, window) }"
+    model, feeds = onnx_model(text, step=np.int64(3), window=random(6)), {"x": random(2, 20)}
+    check_meaning(model, feeds)
+    check_convert(model, feeds)
