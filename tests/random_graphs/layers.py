@@ -155,6 +155,17 @@ def resize(m, x):
     return m.op("Resize", x, None, None, m.op("Mul", m.op("Shape", x), [1, 1, factor, factor]), **attrs)
 
 
+@motif()
+def repeated_pixels(m, x):
+    x = with_rank(m, x, 4)
+    for axis in m.pick((1, 2), (2, 3)):
+        count, sizes = m.pick(2, 2, 3), [x.dims[k] or size_of(m, x, k) for k in range(4)]
+        sizes[axis] = x.size(axis) * count
+        tiled = m.op("Tile", m.op("Unsqueeze", x, axes=[axis + 1]), [count if k == axis + 1 else 1 for k in range(5)])
+        x = m.op("Reshape", tiled, vector(m, *sizes))
+    return x
+
+
 @motif(finite=True)
 def normalization(m, x):
     need(x.rank > 1)
@@ -215,6 +226,8 @@ def layer_norm(m, x):
     if average and m.chance(0.3):  # As tf.nn.batch_normalization spells it.
         factor = m.op("Mul", m.op("Rsqrt", spread), m.weights(x.size(-1)))
         return m.op("Add", m.op("Mul", x, factor), m.op("Sub", m.weights(x.size(-1)), m.op("Mul", average, factor)))
+    if m.chance(0.2):  # As Keras 3 spells it.
+        return m.op("Mul", centred, m.op("Mul", m.op("Rsqrt", spread), m.weights(x.size(-1))))
     y = m.op("Div", centred, m.op("Sqrt", spread)) if m.chance() else m.either("Mul", centred, m.op("Rsqrt", spread))
     y = m.either("Mul", y, per_channel(m, y, -1)) if m.chance(0.7) else y
     return m.either("Add", y, per_channel(m, y, -1)) if m.chance(0.7) else y
@@ -248,9 +261,7 @@ def softmax(m, x):
     return m.op("Div", powers, total) if m.chance() else m.op("Sub", shifted, m.op("Log", total))
 
 
-def split_heads(m, x):
-    x = with_rank(m, x, 3)
-    heads = m.pick(*(count for count in (1, 2, 2, 3) if x.size(2) % count == 0))
+def split_heads(m, x, heads):
     x = m.op("Reshape", x, vector(m, size_of(m, x, 0), size_of(m, x, 1), heads, x.size(2) // heads))
     return m.op("Transpose", x, perm=[0, 2, 1, 3])
 
@@ -264,8 +275,10 @@ def flattened_image(m, x):
 
 @motif(2, finite=True)
 def attention(m, x):
-    query = with_rank(m, x, 4) if m.chance() else split_heads(m, x)
-    key, value, scale = m.op("Tanh", query), m.op("Sin", query), near(m, query.size(-1) ** -0.5)
+    heads = m.pick(None, 1, 2, 2)
+    x = with_rank(m, x, 3 if heads else 4)
+    query, key, value = (split_heads(m, y, heads) if heads else y for y in (x, m.op("Tanh", x), m.op("Sin", x)))
+    scale = near(m, query.size(-1) ** -0.5)
     if m.chance():
         scores = m.op("Mul", m.op("MatMul", query, swapped(m, key)), scale)
     else:
@@ -273,4 +286,5 @@ def attention(m, x):
     if m.chance():
         shape = [m.pick(1, dim or 1) for dim in scores.dims][m.pick(0, 2) :]
         scores = m.op("Add", scores, m.const(np.where(m.numbers(*shape) > 1, -5, 0), F32))
-    return m.op("MatMul", m.op("Softmax", scores, axis=m.pick(-1, -1, 3, 2)), value)
+    y = m.op("MatMul", m.op("Softmax", scores, axis=m.pick(-1, -1, 3, 2)), value)
+    return m.op("Reshape", m.op("Transpose", y, perm=[0, 2, 1, 3]), m.op("Shape", x)) if heads else y

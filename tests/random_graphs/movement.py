@@ -184,11 +184,16 @@ def split_and_join(m, x):
     axis = m.axis(x, static=True)
     size = x.size(axis)
     cuts = [0, *sorted(m.rng.sample(range(1, size), min(size - 1, m.pick(0, 1, 1, 2)))), size]
+    cuts = [0, size // 2, size] if size % 2 == 0 and m.chance() else cuts
     if m.chance():
         parts = m.op("Split", x, axis=axis, split=np.diff(cuts).tolist(), count=len(cuts) - 1)
     else:
         parts = [sliced(m, x, axis, start, stop) for start, stop in itertools.pairwise(cuts)]
     parts = [m.op(m.pick("Abs", "Neg"), part) for part in parts] if m.chance(0.3) else parts
+    if m.chance(0.25):
+        perm = m.perm(x.rank)
+        first, *others = (m.op("Transpose", part, perm=perm) for part in parts)
+        return m.op("Sub", first, m.op("Sum", *others)) if others else first
     parts = m.pick(parts, parts, parts[::-1], parts[-1:], parts[:2])
     return m.op("Concat", *parts, axis=m.pick(axis, axis, axis, m.axis(x)))
 
