@@ -142,7 +142,7 @@ def _choose(shapes: Sequence[Shape | None], sizes: _Sizes, rank: int) -> tuple[t
     return tuple(tuple(chosen[dim] for dim in shape) for shape in ranked)
 
 
-def _lengths(shapes: Sequence[Shape | None], limit: int | None = 4) -> list[Dim]:
+def _lengths(shapes: Sequence[Shape | None], limit: int | None = 4) -> Sequence[Dim]:
     """The free sizes other than the batch, those of inputs of low rank (such as masks) first."""
     dims = (dim for shape in sorted(filter(None, shapes), key=len) for dim in shape[1:] if not isinstance(dim, int))
     return list(dict.fromkeys(dims))[:limit]

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from random_graphs import trials
+from referees import check_optimize, onnx_model, random
 
 from gir.passes import registry
 
@@ -15,3 +16,22 @@ def test_answers_survive_optimization_and_conversion(format, count, share):
     assert not {seed: failure for seed, failure in failures.items() if failure}
     rules = {rule.name for rules in registry.default_rule_sets() for rule in rules.rules}
     assert len(rules & tally.fired.keys()) >= share * len(rules)
+
+
+def test_a_size_that_is_refined_while_it_is_respelled():
+    model = onnx_model(
+        """g (float[?,k] x) => (float[?,?] y) {
+        shape = Shape(x)\n columns = Gather(shape, second)\n stop = Unsqueeze(columns, front)
+        part = Slice(x, one, stop, one)\n other = Neg(part)\n items = SequenceConstruct(other, part, part)
+        more = SequenceInsert(items, other, back)\n most = SequenceInsert(more, other, second)
+        whole = ConcatFromSequence<axis=1>(most)\n sizes = Shape(whole)\n first = Gather(sizes, zero)
+        free = Unsqueeze(back, front)\n last = Unsqueeze(first, front)\n target = Concat<axis=0>(free, last)
+        turned = Reshape(whole, target)\n deep = Unsqueeze(turned, one)\n y = Squeeze(deep, one) }""",
+        opset=14,
+        zero=0,
+        front=[0],
+        one=[1],
+        second=1,
+        back=-1,
+    )
+    check_optimize(model, {"x": random(3, 4)})

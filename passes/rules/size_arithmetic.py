@@ -220,6 +220,8 @@ class Speller:
         self._dtype = dtype
 
     def spellings(self, wanted: Sequence[Dim], sources: dict[Dim, Source], rank: int) -> Iterator[Value]:
+        if not all(isinstance(dim, int) or dim in sources for dim in wanted):
+            return  # Inference has since renamed a size that it did not know.
         ways: list[Callable[[Sequence[Dim], dict[Dim, Source], int], Value]] = [self._piece_by_piece]
         if len(wanted) > 1 and len(set(sources.values())) == 1:
             ways.append(self._from_pool)
