@@ -55,7 +55,11 @@ def declare(name: str, value: Value, old: Stored | None, graph: Graph, add_shape
     is_main = graph is graph.model.graph
     if graph.edited and not is_input and not info.type.WhichOneof("value"):
         info.type.CopyFrom(codec.encode_type(value.type))  # An initializer, unlike a node, does not lend it a type.
-    if graph.stale_notes and not (is_main and is_input) and info.type.HasField("tensor_type"):
+    # A Loop passes the trip's number and the condition in the shapes that its body declares.
+    is_contract = is_input and (
+        is_main or (graph.owner and graph.owner.op_type == "Loop" and value in graph.inputs[:2])
+    )
+    if graph.stale_notes and not is_contract and info.type.HasField("tensor_type"):
         _restate(info.type.tensor_type, value, is_main)
     if not is_input and (add_shapes or (is_main and graph.model.optimized)) and info.type.HasField("tensor_type"):
         _refine(info.type.tensor_type, value)
