@@ -11,6 +11,7 @@ from gir.api.optimize import Report, optimize
 from gir.errors import GirError
 from gir.model import DEFAULT_OPSET, NEWEST_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
+from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
 from gir.ops.sources import Input
 from gir.ops.state import Variable
@@ -78,6 +79,12 @@ def convert_with_report(
     result.format = target.name
     kept = {name: options[name] for name in ("fast_math", "skip", "after_each") if name in options}
     second = optimize(result, trace=trace, target_format=target.name, **kept, **later)
+    if (
+        target.dialect == "onnx"
+        and not later.get("dtype")
+        and any(isinstance(p.value.op, Cast) for p in result.graph.outputs)
+    ):
+        second = second._replace(after=optimize(result, passes=["keep_half_rounding"], trace=trace).after)
     if not result.dialect.names_values:
         graph = result.graph
         inputs = {key: graph.pin(value, "signature") for key, value in zip(interface.inputs, graph.inputs, strict=True)}

@@ -1,24 +1,34 @@
-"""Damage model files at random, and report whatever ends in anything but a result or a refusal.
+"""Damage models, checkpoints or scripts at random, and report what ends in anything but a result or a refusal.
 
 Runs under a cap on memory, and on the time for each attempt, so it needs a Unix.
 """
 
 import argparse
 import contextlib
+import inspect
 import random
 import resource
+import shutil
 import signal
+import struct
 import sys
+import tempfile
 import time
 import traceback
+from functools import cache
 from pathlib import Path
 
 import gir
 from gir import storage, wire
+from gir.dialects.tf.checkpoint import checksum
+from gir.passes import registry, script
 
 MEMORY_CAP = 2 << 30
 SECONDS_EACH = 10
 EXTREMES = (0, 1, 2, 5, 127, 2**16, 2**31 - 1, 2**40, 2**63 - 1, 2**63, 2**64 - 1, 2**64 - 2)
+VALUES = ("1", "-1", "0.5", "1e999", "nan", "true", "float", "x:0", '"1,-1,3"', '""', "9" * 5000, "²", "~", "a/b")
+NOISE = ("", *"()=,\"'\\\n\r\t \0é\ufeff", "(" * 1000)
+PASSES = list(registry.all_passes().values())
 
 
 def damage_bytes(data: bytes, rng: random.Random) -> bytes:
@@ -50,12 +60,53 @@ def damage_records(data: bytes, rng: random.Random) -> bytes:
     return b"".join(storage.read(wire.record(*record)) for record in records)
 
 
-def attempt(data: bytes) -> None:
+def try_model(path: Path, rng: random.Random) -> None:
+    data = path.read_bytes()
+    for _ in range(rng.randint(1, 3)):
+        data = (damage_bytes if rng.random() < 0.2 else damage_records)(data, rng)
     model = gir.load(data)
     gir.to_bytes(model)
     gir.optimize(model)
     gir.to_bytes(model)
     gir.to_bytes(model, "graphdef" if model.dialect.name == "onnx" else "onnx")
+
+
+def try_checkpoint(table: Path, rng: random.Random) -> None:
+    """Damage a checkpoint's table. Mostly its first block, under a right checksum, so that the damage gets further."""
+    data = bytearray(table.read_bytes())
+    end = first_block_size(table)
+    for _ in range(rng.randint(1, 3)):
+        place = rng.randrange(end if rng.random() < 0.9 else len(data))
+        noise = rng.choice((rng.randbytes(1), rng.randbytes(3), wire.varint(rng.choice(EXTREMES))))
+        data[place : place + len(noise)] = noise
+    struct.pack_into("<I", data, end + 1, checksum(bytes(data[: end + 1])))
+    with tempfile.TemporaryDirectory() as folder:
+        for shard in table.parent.glob(f"{table.stem}.data-*"):
+            shutil.copy(shard, folder)
+        Path(folder, table.name).write_bytes(data)
+        for tensor in gir.open_checkpoint(Path(folder, table.name)).values():
+            tensor.numpy()
+
+
+@cache
+def first_block_size(table: Path) -> int:
+    data = table.read_bytes()
+    return next(
+        end for end in range(len(data)) if struct.pack("<I", checksum(data[: end + 1])) == data[end + 1 : end + 5]
+    )
+
+
+def try_script(_: Path, rng: random.Random) -> None:
+    calls = []
+    for entry in rng.sample(PASSES, rng.randint(1, 3)):
+        names = [*list(inspect.signature(entry.function).parameters)[1:], "ignore_errors"]
+        given = (f"{name}={rng.choice(VALUES)}" for name in rng.choices(names, k=rng.randrange(4)))
+        calls.append(f"{entry.name}({', '.join(given)})")
+    text = rng.choice((" ", "\r\n", " \\\n", ",")).join(calls)
+    for _damage in range(rng.randrange(4)):
+        place = rng.randrange(len(text) + 1)
+        text = text[:place] + rng.choice(NOISE) + text[place + rng.randrange(2) :]
+    script.parse(text)
 
 
 def time_out(*_: object) -> None:
@@ -64,23 +115,23 @@ def time_out(*_: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, help="small binary model files")
+    attempts_by_kind = {"models": try_model, "checkpoints": try_checkpoint, "scripts": try_script}
+    parser.add_argument("kind", choices=attempts_by_kind)
+    parser.add_argument("files", nargs="*", type=Path, help="small binary models; or .index files and V1 checkpoints")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     signal.signal(signal.SIGALRM, time_out)
-    rng, sources = random.Random(options.seed), [path.read_bytes() for path in options.models]
+    rng = random.Random(options.seed)
     faults: set[tuple[str, int | None]] = set()
     attempts, deadline = 0, time.monotonic() + options.seconds
     while time.monotonic() < deadline:
-        data, attempts = rng.choice(sources), attempts + 1
-        for _ in range(rng.randint(1, 3)):
-            data = (damage_bytes if rng.random() < 0.2 else damage_records)(data, rng)
+        attempts += 1
         signal.alarm(SECONDS_EACH)
         try:
             with contextlib.suppress(gir.GirError):
-                attempt(data)
+                attempts_by_kind[options.kind](rng.choice(options.files or [Path()]), rng)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             if (site := (frames[-1].filename, frames[-1].lineno)) not in faults:

@@ -1,7 +1,7 @@
 """Run all of ONNX's node tests through gir: round trip, constant folding, and conversion to TensorFlow.
 
-    python scripts/try_node_tests.py
-    python scripts/try_node_tests.py --checks convert --only resize
+python scripts/try_node_tests.py
+python scripts/try_node_tests.py --checks convert --only resize
 """
 
 import argparse

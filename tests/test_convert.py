@@ -112,3 +112,8 @@ def test_an_input_gets_a_rank_only_if_its_readers_need_one():
     assert [value.shape and len(value.shape) for value in converted.graph.inputs] == [2, None]
     x, z = random(4, 3), random(2, 2, 2)
     assert_same(run(gir.to_message(converted), {"x:0": x, "z:0": z}), run(message, {"x": x, "z": z}))
+
+
+def test_an_output_that_was_rounded_to_half_stays_rounded():
+    x = random(64, dtype=np.float16)
+    check_convert(tf_graph(lambda tf, x: tf.cast(x * 3.3 * x + 0.1, tf.float32), x=x), {"x": x}, tolerance=0)
