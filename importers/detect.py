@@ -40,14 +40,17 @@ def detect(data: Stored) -> tuple[str, bool]:
     head = bytes(storage.view(data)[:_HEAD_BYTES])
     if not head.removeprefix(codecs.BOM_UTF8).strip():
         raise GirError("it is empty")
-    for signature, advice in _FOREIGN.items():
-        if re.match(signature, head, re.DOTALL):
-            raise GirError(advice)
     if first := _FIRST_FIELD.match(head.removeprefix(codecs.BOM_UTF8)):
         for name, fields in _TEXT_FIELDS.items():
             if first[1].decode() in fields.split():
                 return name, True
-    return _binary_format(data), False
+    try:
+        return _binary_format(data), False
+    except GirError:
+        for signature, advice in _FOREIGN.items():
+            if re.match(signature, head, re.DOTALL):
+                raise GirError(advice) from None
+        raise
 
 
 def _binary_format(data: Stored) -> str:
