@@ -189,7 +189,7 @@ def activations(m, x):
         lambda: m.either("Max", x, m.either("Mul", x, slope)),
         lambda: m.op("Where", m.op("Greater", x, 0.0), x, m.either("Mul", x, slope)),
         lambda: m.op("LeakyRelu", x, alpha=m.pick(slope, 0.0, 1.0)),
-        lambda: m.op("PRelu", x, m.const([slope], F32)),
+        lambda: m.op("PRelu", x, m.const([slope] if x.rank else slope, F32)),
         lambda: m.either("Mul", x, m.op("Tanh", m.op("Softplus", x))),
         lambda: m.op("Log", m.either("Add", m.op("Exp", x), 1.0)),
         lambda: m.op("Neg", m.op("Dropout", x)),
