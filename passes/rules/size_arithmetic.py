@@ -92,7 +92,9 @@ def _earlier_holder(x: Value, wanted: Sizes) -> Value | None:
 
 
 def _has_axes(x: Value | None, wanted: Sizes) -> bool:
-    return x is not None and x.node.alive and x.type.kind is Kind.TENSOR and wanted.issubset(x.shape or ())
+    # A result that was replaced may linger, unused, on a node that has others.
+    is_current = x is not None and x.node.alive and (len(x.node.outputs) == 1 or x.used)
+    return x is not None and is_current and x.type.kind is Kind.TENSOR and wanted.issubset(x.shape or ())
 
 
 def _may_need(node: Node, other: Node) -> bool:
