@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gir import formats
 from gir.api.io import collector_paused, use_checkpoint
 from gir.api.optimize import Report, optimize
-from gir.errors import GirError
+from gir.errors import Decline, GirError
 from gir.model import DEFAULT_OPSET, NEWEST_OPSET, SERVING_KEY, Model, Signature
 from gir.node import Value
 from gir.ops.elementwise import Cast
@@ -131,7 +131,10 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     keyed: dict[str, Value] = {}
     outputs = {as_tensor(pin.value): pin.value for pin in graph.outputs}
     for signature in list(model.signatures.values())[:1]:
-        keyed = {key: pin.value for key, pin in signature.inputs.items()}
+        # A signature is a map, so the graph's own order of inputs is the only one there is.
+        places = {value: place for place, value in enumerate(graph.inputs)}
+        in_order = sorted(signature.inputs.items(), key=lambda item: places.get(item[1].value, len(places)))
+        keyed = {key: pin.value for key, pin in in_order}
         if signature.outputs.keys() >= set(outputs_named):
             outputs = {key: signature.outputs[key].value for key in outputs_named or signature.outputs}
     cuts = [graph.value(name) for name in inputs_named if name not in keyed]
@@ -189,6 +192,8 @@ def _translate(model: Model, interface: Interface, dialect: str, opset: int, tra
                 raise
             optimize(model, passes=["inline", "remove_passthrough", "constant_folding"], trace=trace)
             interface = interface_of(model)
+        except Decline as reason:
+            raise GirError(f"an output cannot be converted: {reason}") from None
         else:
             break
     return result

@@ -36,7 +36,7 @@ def call_schema_bodies(model: Model, nodes: Iterable[Node]) -> bool:
 def _body(node: Node) -> Any:
     import onnx
 
-    opset = node.graph.model.opsets[node.domain]
+    opset = min(node.graph.model.opsets[node.domain], onnx.defs.onnx_opset_version())
     if not onnx.defs.has(node.op_type, opset, node.domain):
         return None
     schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)

@@ -9,7 +9,7 @@ from gir import dtypes
 from gir.analysis.interpreter import needed_nodes
 from gir.builder import Builder
 from gir.edit import Edit
-from gir.errors import Decline, GirError, require
+from gir.errors import MISFIT, Decline, GirError, require
 from gir.graph import Graph
 from gir.model import Model
 from gir.node import MISSING, STRUCTURAL, Node, Value
@@ -81,7 +81,7 @@ class Translator:
                 require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
                 for value, result in zip(node.outputs, results, strict=False):
                     mapped.setdefault(value, _known_as(result, value))
-            except Decline as reason:
+            except (Decline, *MISFIT) as reason:
                 self._refuse(node, reason, edit, mapped, blameless=len(self.unsupported) > refused)
             else:
                 _name_after(node, edit, first_new)
@@ -116,7 +116,7 @@ class Translator:
         return edit.results(_with_context(op, node), *operands)
 
     def _refuse(
-        self, node: Node, reason: Decline, edit: Builder, mapped: dict[Value, Value], blameless: bool = False
+        self, node: Node, reason: Exception, edit: Builder, mapped: dict[Value, Value], blameless: bool = False
     ) -> None:
         # What follows an operator of unknown results usually fails for that reason alone, which is not worth listing.
         operands = (mapped[value] for value in node.inputs if value in mapped)

@@ -117,3 +117,19 @@ def test_an_input_gets_a_rank_only_if_its_readers_need_one():
 def test_an_output_that_was_rounded_to_half_stays_rounded():
     x = random(64, dtype=np.float16)
     check_convert(tf_graph(lambda tf, x: tf.cast(x * 3.3 * x + 0.1, tf.float32), x=x), {"x": x}, tolerance=0)
+
+
+def test_inputs_keep_their_order_through_a_saved_model(tmp_path):
+    message = onnx_model("g (float[2] z, float[2] a) => (float[2] y) { y = Sub(a, z) }")
+    gir.save(gir.load(message), tmp_path / "saved")
+    back = gir.to_message(gir.convert(gir.load(tmp_path / "saved"), "onnx"))
+    assert [value.name for value in back.graph.input] == ["z", "a"]
+
+
+def test_inputs_that_gir_cannot_read_are_not_merged():
+    message = tf_graph(lambda tf, a, b: a - b, a=random(2), b=random(2))
+    for node in message.node[:2]:
+        node.attr["novel"].i = 1
+    model = gir.load(message)
+    gir.optimize(model, outputs=["y"])
+    assert [value.name for value in model.graph.node("y").inputs] == ["a", "b"]

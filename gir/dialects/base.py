@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from gir.attributes import Parameter, Undecoded
+from gir.attributes import Parameter, ReferenceDType, Undecoded
 from gir.dtypes import DType
 from gir.errors import Decline
 from gir.node import Node, Value, literal
@@ -54,7 +54,7 @@ class Reading:
         else:
             self._read.append(key)
             found = self.node.attrs.get(key, self._defaults.get(key))
-            if isinstance(found, Parameter | Undecoded):
+            if isinstance(found, Parameter | Undecoded | ReferenceDType):
                 raise Decline(f"its attribute {key!r} has no value here")
         if found is None and otherwise is _REQUIRED:
             raise Decline(f"it lacks {'input' if isinstance(key, int) else 'the attribute'} {key!r}")

@@ -30,6 +30,7 @@ fold_affine = RuleSet(
 )
 
 _MAX_DISTANCE = 8  # How many nodes may lie between a scale and the layer that takes it.
+_MAX_CHANNELS = 1 << 20  # Sizes are only declared, so a tiny file could ask for any number.
 _MAX_ELEMENTS = 1 << 16  # A larger constant is not a scale or a bias.
 _MAX_SCALE = 1e15  # Weights are not read, so their product with a scale must be safe from overflow unseen.
 _MAX_CANCELLATION = 1e4
@@ -213,6 +214,7 @@ def _through_split(b: Edit, part: Value, op: Split, affine: Affine, distance: in
     require(scale is not None and affine.shift is None and not affine.axes, "only a plain factor moves across a Split")
     lengths: list[Any] = [value.dims[op.axis] for value in node.outputs]
     require(all(isinstance(length, int) for length in lengths), "the parts' sizes are not known")
+    require(sum(lengths) <= _MAX_CHANNELS, "the parts are too long")
     factors = np.repeat([known(scale, "the scale").item() if value is part else 1 for value in node.outputs], lengths)
     whole = affine._replace(scale=np.moveaxis(factors.reshape(-1, *[1] * (part.rank - 1)), 0, op.axis))
     parts = b.results(op, _absorb(b, node.operands[0], whole, distance), *node.operands[1:])
@@ -256,6 +258,7 @@ def _before_movement(affine: Affine, result: Value, source: Value) -> Affine:
         tail = [size for size in result.dims[axis:] if size != 1]
         starts = (start for start in range(source.rank) if [n for n in source.dims[start:] if n != 1] == tail)
         shape[known(max(starts, default=None), "where its constant's axis comes from")] = -1
+    require(run <= _MAX_CHANNELS, "its constant would grow too long")
     return affine.map(lambda array: (array.repeat(run) if array.size > 1 else array).reshape(shape))
 
 

@@ -204,6 +204,8 @@ def add_saver(model: Model) -> None:
         )
         operands = [prefix, text("tensor_names", keys), text("shape_and_slices", parts)]
         variables = [node.output for node in entries.values()]
+        if untyped := [node.name for node in entries.values() if "dtype" not in node.attrs]:
+            raise GirError(f"the variable {untyped[0]!r} has no dtype, so it cannot be saved")
         types = tuple(node.attrs["dtype"] for node in entries.values())
         reads = [
             named("read", b.native("ReadVariableOp", x, dtype=dtype).node).output if x.dtype is dtypes.resource else x

@@ -68,7 +68,7 @@ def without_shape(kind: Type) -> Type:
 
 
 def _decode_dims(dims: Any) -> tuple[Dim, ...]:
-    names = [dim.dim_param for dim in dims]
+    names = [name if isinstance(name := dim.dim_param, str) else "" for dim in dims]  # Bytes, if it is not UTF-8.
 
     def decode(dim: Any, name: str) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -120,7 +120,7 @@ def decode_tensor(data: Stored, open_external: Callable[[External, DType, Any], 
     if dtype is dtypes.string:
         strings = np.array(list(message.string_data), object)
         tensor = Tensor(dtype, shape, lambda: strings, stored_bytes=len(data))
-        tensor.problem = "" if len(strings) == tensor.size else "its values do not match its shape"
+        tensor.problem = tensor.problem if len(strings) == tensor.size else "its values do not match its shape"
         return message.name, tensor
     return message.name, Tensor(dtype, shape, raw or _listed_bytes(message, dtype))
 
@@ -146,7 +146,7 @@ def decode_sparse_tensor(data: Stored) -> tuple[str, Tensor]:
     indices = decode_tensor(message.indices.SerializeToString(), refuse_external)[1]
     shape = tuple(message.dims)
     tensor = Tensor(values.dtype, shape, partial(_densify, values, indices, shape), stored_bytes=len(data))
-    tensor.problem = values.problem or indices.problem
+    tensor.problem = tensor.problem or values.problem or indices.problem
     return name, tensor
 
 

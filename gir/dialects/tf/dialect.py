@@ -81,6 +81,8 @@ class TensorFlow(Dialect):
     def effect(self, node: Node) -> Effect:
         op_type = node.op_type
         signature = self.signature(op_type)
+        if op_type in self.input_op_types:
+            return Effect.FRESH
         if op_type in _READS:
             return Effect.READS
         if signature is None or op_type in _WRITES or any(function_refs(node)):
