@@ -1,6 +1,7 @@
 """Build the benchmark models, then time gir beside its peers as whole processes, file to file.
 
-Every result of gir's is checked against the framework's own answers. Needs a Unix, for `os.wait4`.
+Every result of gir's is checked against the framework's own answers. GIR may name another installation of the
+command. Needs a Unix, for `os.wait4`.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 from peers import DEPLOY_RECIPE
 
 HERE = Path(__file__).resolve().parent
-GIR = str(Path(sys.executable).with_name("gir"))
+GIR = os.environ.get("GIR") or str(Path(sys.executable).with_name("gir"))
 # For each job and each format that it takes: the output's suffix, and the peers.
 JOBS = {
     "optimize": {

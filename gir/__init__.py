@@ -1,6 +1,11 @@
 """gir: a graph compiler for TensorFlow and ONNX models. Each name is imported when it is first used."""
 
 import importlib
+import os
+
+# In a checkout the other parts lie beside this folder, and Python finds it there before any installed copy.
+if not os.path.isdir(os.path.join(__path__[0], "api")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 _HOMES = {
     "gir.analysis.hashing": ["node_hash", "structural_hashes"],

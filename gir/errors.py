@@ -19,7 +19,7 @@ class Decline(Exception):
 
 
 # What numpy and Python raise when operands do not fit an operator, as in a damaged file or a branch never taken.
-MISFIT = (ValueError, IndexError, TypeError, ArithmeticError)
+MISFIT = (ValueError, LookupError, TypeError, ArithmeticError)
 
 
 def require(condition: object, reason: str) -> None:

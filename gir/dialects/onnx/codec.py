@@ -110,7 +110,7 @@ def decode_tensor(data: Stored, open_external: Callable[[External, DType, Any], 
         raw = found[0] if len(found) == 1 else message.raw_data
     dtype, shape = DTYPES.get(message.data_type, dtypes.unknown), tuple(message.dims)
     if message.data_location:
-        entries = {entry.key: entry.value for entry in message.external_data}
+        entries = {entry.key: str(entry.value) for entry in message.external_data}
         offset, length = (
             int(text) if (text := entries.get(key, "")).isdecimal() else 0 for key in ("offset", "length")
         )
