@@ -114,7 +114,7 @@ def run_command(module_name: str, program: str, arguments: list[str]) -> int:
 
 def _as_process(command: Callable[[list[str]], int]) -> None:
     """Run a command with the settings that suit a short process, but not a library."""
-    gc.set_threshold(200_000)  # Frequent scans of a large graph for cycles would only cost time.
+    gc.disable()  # Scanning a large graph for cycles would only cost time.
     if sys.argv[1:2] != ["run"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while numpy starts.
     if sys.platform != "win32":

@@ -29,7 +29,7 @@ def style(text: str, code: str) -> str:
 def progress(args: argparse.Namespace) -> Iterator[Callable[[str], None]]:
     """Yields a function that names the stage under way. A bar appears only on a terminal, and only on long work."""
     if args.quiet or not sys.stderr.isatty():
-        yield lambda stage: print(stage, file=sys.stderr) if args.verbose else None
+        yield lambda stage: None
         return
     import threading
 

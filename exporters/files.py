@@ -88,7 +88,10 @@ def _write(path: Path, piece: Piece) -> None:
     for leaf in storage.leaves(piece):
         jobs.append((offset, leaf))
         offset += len(leaf)
-    path.touch(exist_ok=False)
+    with open(path, "xb") as created:
+        if offset > _BLOCK and hasattr(os, "posix_fallocate"):
+            with contextlib.suppress(OSError):  # It only makes the writes cheaper; a full disk shows in them too.
+                os.posix_fallocate(created.fileno(), 0, offset)
     pending = iter(jobs)
     failures: list[BaseException] = []
 

@@ -45,6 +45,8 @@ class Undecoded(NamedTuple):
 
 def comparable(value: Any) -> Hashable:
     """A key that is equal for equal attribute values, and tells 0.0 from -0.0."""
+    if value is None or type(value) in (int, bool, str):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, float):
         return value.hex()
     if isinstance(value, tuple | list):

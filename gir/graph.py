@@ -124,7 +124,7 @@ class Graph:
         while pending:
             graph = pending.pop()
             yield graph
-            pending += reversed([subgraph for node in graph.nodes for subgraph in node.subgraphs])
+            pending += reversed([subgraph for node in graph.nodes if node.subgraphs for subgraph in node.subgraphs])
 
     def sinks(self) -> list[Node]:
         return [node for node in self.nodes if not node.followers and not any(value.uses for value in node.outputs)]

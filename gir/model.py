@@ -7,6 +7,8 @@ import importlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -65,8 +67,10 @@ class Model:
 
     def operator_counts(self) -> Counter[str]:
         """How many nodes of each native type do work, which constants and inputs do not."""
-        idle = self.dialect.idle_op_types
-        return Counter(node.op_type for graph in self.graphs() for node in graph.nodes if node.op_type not in idle)
+        counts = Counter(map(attrgetter("op_type"), chain.from_iterable(graph.nodes for graph in self.graphs())))
+        for idle in self.dialect.idle_op_types:
+            del counts[idle]
+        return counts
 
     def check(self) -> None:
         """Refuse a graph that no runtime could run."""

@@ -15,7 +15,6 @@ match, except that a root may be an operator that is impure by nature, or one wr
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
@@ -40,13 +39,18 @@ class Pattern:
     name: str | None = None
     guards: tuple[Callable[[Value], object], ...] = ()
 
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))  # `copy.copy` is slow enough to show at start-up.
+        vars(twin).update(vars(self))
+        return twin
+
     def named(self, name: str) -> Self:
-        twin = copy.copy(self)
+        twin = self._twin()
         twin.name = name
         return twin
 
     def where(self, guard: Callable[[Value], object]) -> Self:
-        twin = copy.copy(self)
+        twin = self._twin()
         twin.guards = (*self.guards, guard)
         return twin
 
@@ -147,7 +151,7 @@ class Either(Pattern):
         options = [left for option in self.options if (left := option.narrowed(op, operand_kinds))]
         if len(options) <= 1 and not (options and (self.name or self.guards)):
             return options[0] if options else None
-        twin = copy.copy(self)
+        twin = self._twin()
         twin.options = tuple(options)
         return twin
 
@@ -162,7 +166,7 @@ class OpPattern(Pattern):
         self.parameters = parameters
 
     def port(self, index: int) -> Self:
-        twin = copy.copy(self)
+        twin = self._twin()
         twin.index = index
         return twin
 

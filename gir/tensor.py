@@ -98,8 +98,11 @@ class Tensor:
         if isinstance(self._source, bytes | Span) and not self.problem:
             return self._source
         if self.nbytes < SMALL:
-            return bytes(self._packed())
+            return self._small_payload()
         return storage.Deferred(self.nbytes, self._packed)
+
+    def _small_payload(self) -> bytes:
+        return self.numpy().tobytes() if self.dtype.bits >= 8 else bytes(self._packed())
 
     def _packed(self) -> memoryview:
         raw = contiguous(self.numpy()).reshape(-1).view(np.uint8)
@@ -124,7 +127,7 @@ class Tensor:
         elif self.problem or self.dtype is dtypes.string:
             sample = id(self)
         elif self.nbytes < SMALL:
-            sample = source if isinstance(source, bytes) else bytes(self._packed())
+            sample = source if isinstance(source, bytes) else self._small_payload()
         elif callable(source) and self.nbytes > (_CHEAP_TO_DERIVE if self.recipe else _COMPARE_BYTES):
             sample = self.recipe or id(self)
         else:
@@ -155,8 +158,8 @@ class Tensor:
 
 def same_bytes(first: Piece, second: Piece) -> bool:
     """Compare block by block, so that large ranges of files never count as memory."""
-    if len(first) != len(second):
-        return False
+    if len(first) != len(second) or (isinstance(first, bytes) and isinstance(second, bytes)):
+        return first == second
     a, b = (piece if isinstance(piece, Span) else Span(storage.read(piece), 0, len(piece)) for piece in (first, second))
     blocks = ((start, min(start + _COMPARE_BYTES, len(a))) for start in range(0, len(a), _COMPARE_BYTES))
     return all(storage.read(a.slice(*block)) == storage.read(b.slice(*block)) for block in blocks)

@@ -26,6 +26,12 @@ _PURE, _READS, _REFERENCE = Effect.PURE, Effect.READS, Kind.REFERENCE
 
 def infer(node: Node) -> None:
     """Infer a node, and first whatever it needs that is out of date."""
+    for source in node.sources():
+        if not source.inferred:
+            break
+    else:
+        _infer_node(node)  # As is usual when nodes are visited in order.
+        return
     stack = [node]
     waiting: set[Node] = set()
     while stack:
