@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gir import devices
 from gir.analysis.cost import Estimate
-from gir.ops.shapes import Transpose
-from gir.passes.layout import layout_name
-from gir.passes.layout_flips import channels_last
-from gir.passes.segments import find_segments, refusal_by
 from gir.analysis.grouping import Group
 from gir.exporters.dot import Coloring
 from gir.graph import Graph
 from gir.node import Node
+from gir.ops.shapes import Transpose
 from gir.ops.sources import Input
+from gir.passes.layout import layout_name
+from gir.passes.layout_flips import channels_last
+from gir.passes.segments import find_segments, refusal_by
 
 _PLAIN = "#f1f3f5"
 _HEAT = ("#fffaf0", "#fde7c2", "#fccb8f", "#f9a66c", "#f4805c")

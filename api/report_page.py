@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from gir.api.cost import scaled, cost
+from gir.api.cost import cost, scaled
 from gir.api.draw import svg_if_possible
 from gir.api.io import PathLike, as_path
 from gir.api.optimize import Report

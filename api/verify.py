@@ -11,9 +11,6 @@ from gir.analysis.answers import Distance, distance, is_informative
 from gir.api import pairing, samples
 from gir.api.io import PathLike, as_model, use_checkpoint
 from gir.api.optimize import optimize
-from gir.options import Options
-from gir.passes.layout_interface import change_interface
-from gir.passes.registry import Context
 from gir.api.pairing import Call, InterfaceChanged, Pair
 from gir.api.runtimes import RunError, Session, runtime_for
 from gir.api.samples import Data, Sample
@@ -22,6 +19,9 @@ from gir.model import Model
 from gir.node import Value
 from gir.ops.base import Effect
 from gir.ops.sources import Input
+from gir.options import Options
+from gir.passes.layout_interface import change_interface
+from gir.passes.registry import Context
 from gir.tensor import Array
 from gir.text import printable
 
@@ -184,7 +184,10 @@ class Reference:
         differing = {pair.name: own.error > self.tolerance for pair, far, own in rows if far.error > self.tolerance}
         if all(differing.values()):
             listed = ", ".join(map(repr, differing))
-            raise GirError(f"cannot verify {listed}: they differ, but they also depend on random draws; choose other tensors with --outputs")
+            raise GirError(
+                f"cannot verify {listed}: they differ, "
+                "but they also depend on random draws; choose other tensors with --outputs"
+            )
 
     def _first_difference(self, other: Model, call: Call, trials: list[_Trial]) -> OutputReport | None:
         pairs = _common_tensors(self.model, other, call)

@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gir.errors import GirError, did_you_mean
-from gir.node import MISSING, STRUCTURAL, Node, Pin, Value
+from gir.node import MISSING, STRUCTURAL, Node, Pin, Value, rewirable_inputs
 from gir.ops.base import Effect
 from gir.types import Type
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gir.model import Model
 
 MAX_NESTING = 64
+_WIDE = 64  # Inputs.
 
 
 class Graph:
@@ -262,19 +263,17 @@ class Graph:
         self.touch(node)
 
     def redirect(self, old: Value, new: Value, uses: Iterable[tuple[Node, int]]) -> None:
-        """Make these uses of `old` read `new`. Each reader is rebuilt once, however many of its inputs move."""
-        moved: dict[Node, list[Value | None]] = {}
+        """Make these uses of `old` read `new`."""
         for reader, position in uses:
-            if reader not in moved:
-                moved[reader] = list(reader.inputs)
-            moved[reader][position] = new
+            if type(reader) is Node and len(reader.inputs) <= _WIDE:
+                reader.inputs = (*reader.inputs[:position], new, *reader.inputs[position + 1 :])
+            else:
+                rewirable_inputs(reader)[position] = new
             del old.uses[reader, position]
             new.uses[reader, position] = None
             if reader.graph.parent is not None:
                 reader.graph._capture(old, -1)
                 reader.graph._capture(new, 1)
-        for reader, inputs in moved.items():
-            reader.inputs = tuple(inputs)
             reader.graph.touch(reader)
 
     def _link(self, node: Node) -> None:

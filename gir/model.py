@@ -133,7 +133,9 @@ class _Cloner:
         self._copy(model)
         while self._pending:
             original = self._pending.pop()
-            names = getattr(type(original), "__slots__", None) or vars(original)
+            names = (
+                Node.__slots__ if isinstance(original, Node) else getattr(original, "__slots__", None) or vars(original)
+            )
             state = {n: self._RESET[n] if n in self._RESET else self._copy(getattr(original, n)) for n in names}
             self._states.append((self._twins[id(original)], state))
         return self
@@ -156,7 +158,9 @@ class _Cloner:
             return Signature(*map(self._copy, value))
         if isinstance(value, Node | Value | Pin | Graph | Model | Envelope):
             if id(value) not in self._twins:
-                self._twins[id(value)] = value if self._in_place else object.__new__(kind)
+                self._twins[id(value)] = (
+                    value if self._in_place else object.__new__(Node if isinstance(value, Node) else kind)
+                )
                 self._pending.append(value)
             return self._twins[id(value)]
         if kind is Shell:

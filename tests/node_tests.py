@@ -112,4 +112,6 @@ def _assert_expected(case, got, wanted):
     got, wanted, narrow = got.astype(np.float64), wanted.astype(np.float64), wanted.dtype.name
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     rounding = {"float16": 2e-3, "bfloat16": 2e-2}.get(narrow, 1e-6)
-    np.testing.assert_allclose(got, wanted, rtol=max(case.rtol, rounding), atol=max(case.atol, rounding * min(scale, 10)))
+    np.testing.assert_allclose(
+        got, wanted, rtol=max(case.rtol, rounding), atol=max(case.atol, rounding * min(scale, 10))
+    )

@@ -143,3 +143,18 @@ def test_a_deep_chain_needs_no_recursion():
     model = gir.load(onnx_model(f"g (float[2] u0) => (float[2] u3000) {{ {steps} }}"))
     assert model.graph.value("u3000").shape == (2,)
     assert gir.optimize(model.copy()).after == {"Tanh": 3000}
+
+
+def test_a_very_wide_node_is_rewired_like_any_other():
+    steps = " ".join(f"t{i} = Identity({'xz'[i % 3 == 0]})" for i in range(200))
+    joined = ", ".join(f"t{i}" for i in range(200))
+    message = onnx_model(f"g (float[1] x, float[1] z) => (float[200] y) {{ {steps} y = Concat<axis=0>({joined}) }}")
+    model = gir.load(message)
+    for name in ("t0", "t1"):
+        with gir.Edit(model.graph) as edit:
+            edit.replace(model.graph.value(name), model.graph.value(name).node.inputs[0])
+    twin = model.copy()
+    assert [value.name for value in twin.graph.node("y").inputs[:3]] == ["z", "x", "t2"]
+    assert gir.optimize(model).after == {"Concat": 1}
+    feeds = {"x": random(1), "z": random(1, seed=1)}
+    assert_same(run(gir.to_message(model), feeds), run(message, feeds))

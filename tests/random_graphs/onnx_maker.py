@@ -71,7 +71,10 @@ class OnnxMaker(Maker):
             with self.inside():
                 outputs = [self._node("Identity", [result.handle]) for result in build(*inputs)]
             kinds = [*dtypes, *(x.dtype for x in like)]
-            infos = [_info(x.handle, kind, [] if i < len(dtypes) else None) for i, (x, kind) in enumerate(zip(inputs, kinds, strict=True))]
+            infos = [
+                _info(x.handle, kind, [] if i < len(dtypes) else None)
+                for i, (x, kind) in enumerate(zip(inputs, kinds, strict=True))
+            ]
             return self.nodes, infos, outputs
         finally:
             self.nodes = outer

@@ -11,11 +11,27 @@ tf = referees.tensorflow()
 tf.logging.set_verbosity(tf.logging.ERROR)
 
 RENAMED = {
-    **{"Sub": tf.subtract, "Mul": tf.multiply, "Div": tf.realdiv, "Neg": tf.negative, "Max": tf.maximum},
-    **{"Min": tf.minimum, "Not": tf.logical_not, "And": tf.logical_and, "Or": tf.logical_or, "Mod": tf.floormod},
-    **{"LessOrEqual": tf.less_equal, "GreaterOrEqual": tf.greater_equal, "IsNaN": tf.is_nan, "Where": tf.where_v2},
-    **{"Expand": tf.broadcast_to, "Xor": tf.logical_xor, "FloorDiv": tf.floordiv, "StopGradient": tf.stop_gradient},
-    **{"ZerosLike": tf.zeros_like, "OnesLike": tf.ones_like, "SquaredDifference": tf.squared_difference},
+    "Sub": tf.subtract,
+    "Mul": tf.multiply,
+    "Div": tf.realdiv,
+    "Neg": tf.negative,
+    "Max": tf.maximum,
+    "Min": tf.minimum,
+    "Not": tf.logical_not,
+    "And": tf.logical_and,
+    "Or": tf.logical_or,
+    "Mod": tf.floormod,
+    "LessOrEqual": tf.less_equal,
+    "GreaterOrEqual": tf.greater_equal,
+    "IsNaN": tf.is_nan,
+    "Where": tf.where_v2,
+    "Expand": tf.broadcast_to,
+    "Xor": tf.logical_xor,
+    "FloorDiv": tf.floordiv,
+    "StopGradient": tf.stop_gradient,
+    "ZerosLike": tf.zeros_like,
+    "OnesLike": tf.ones_like,
+    "SquaredDifference": tf.squared_difference,
     "Cast": lambda x, to: tf.raw_ops.Cast(x=x, DstT=to),
     "Concat": lambda *xs, axis: tf.concat(xs, axis),
     "Stack": lambda *xs, axis: tf.stack(xs, axis),
@@ -30,7 +46,9 @@ RENAMED = {
     "LeakyRelu": lambda x, alpha: tf.nn.leaky_relu(x, alpha),
     "ArgMax": lambda x, axis, keepdims: tf.argmax(x, axis),
     **{
-        f"Reduce{name}": lambda x, axes, keepdims, name=name: getattr(tf, f"reduce_{name.lower()}")(x, axes, bool(keepdims))
+        f"Reduce{name}": lambda x, axes, keepdims, name=name: getattr(tf, f"reduce_{name.lower()}")(
+            x, axes, bool(keepdims)
+        )
         for name in ("Sum", "Mean", "Max", "Min", "Prod")
     },
 }
@@ -67,7 +85,9 @@ class TfMaker(Maker):
     def spell(self, name, inputs, attrs):
         spellings = {
             "Add": lambda x, y: self.pick(tf.raw_ops.Add, tf.raw_ops.AddV2)(x=x, y=y),
-            "Clip": lambda x, low, high: tf.minimum(tf.maximum(x, low), high) if self.chance() else tf.clip_by_value(x, low, high),
+            "Clip": lambda x, low, high: (
+                tf.minimum(tf.maximum(x, low), high) if self.chance() else tf.clip_by_value(x, low, high)
+            ),
             "Shape": lambda x: tf.raw_ops.Shape(input=x, out_type=self.index),
             "Size": lambda x: tf.raw_ops.Size(input=x, out_type=self.index),
         }
