@@ -160,7 +160,8 @@ def _needed_sizes(node: Node, state: dict[Any, Any]) -> dict[str, Any] | None:
 @share_size_arithmetic.rule(Search(_needed_sizes))
 def respell_sizes(b: Edit, node: Node, values: list[Value], memory: Memory) -> bool | None:
     for value in values:
-        may_tie = memory.respelled[node] < _MAX_TIES * len(values)
+        # An output is not respelled for a tie, or each run would do so again.
+        may_tie = memory.respelled[node] < _MAX_TIES * len(values) and not value.node.pinned
         if value.node.graph is b.graph and (better := _cheapest(b, value, memory, may_tie)) is not None:
             memory.respelled[node] += 1
             b.replace(value, better)

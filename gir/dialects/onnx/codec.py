@@ -91,7 +91,9 @@ def encode_type(kind: Type) -> Any:
         if kind.shape is not None:
             message.tensor_type.shape.SetInParent()
             for dim in kind.shape:
-                fields = {"dim_value": dim} if isinstance(dim, int) else {"dim_param": dim.name}
+                # A size that no tensor could have is left open.
+                size = dim if isinstance(dim, int) and 0 <= dim < 2**63 else None
+                fields = {"dim_value": size} if isinstance(dim, int) else {"dim_param": dim.name}
                 message.tensor_type.shape.dim.add(**fields)
     return message
 
