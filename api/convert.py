@@ -21,6 +21,7 @@ from gir.passes.translate import Translator, Unsupported
 from gir.trace import Trace
 
 _OLDEST_OPSET = 13
+_LAYOUT_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
 _MAX_EXPANSIONS = 4  # A schema's body may use operators that have bodies themselves.
 
 
@@ -56,9 +57,7 @@ def convert_with_report(
         )
 
     # What concerns the result waits until it exists.
-    later = {
-        name: options.pop(name) for name in ("device", "layout", "inputs_as", "outputs_as", "dtype") if name in options
-    }
+    later = {name: options.pop(name) for name in (*_LAYOUT_OPTIONS, "dtype") if name in options}
     options = narrow_to_one_signature(model, options)
     inputs_named, outputs_named = options.get("inputs", ()), options.get("outputs", ())
     asked_to_strip = options.pop("strip_debug", False)
@@ -100,7 +99,7 @@ def _within_framework(
 ) -> Report:
     """A copy, changed only as far as the options ask."""
     cuts = any(options.get(name) for name in ("inputs", "outputs", "input_shapes", "signatures"))
-    lays_out = any(options.get(name) for name in ("device", "layout", "inputs_as", "outputs_as"))
+    lays_out = any(options.get(name) for name in _LAYOUT_OPTIONS)
     steps = [Step("extract")] * cuts + [Step("layout")] * lays_out
     if steps or opset is not None:
         return optimize(model, passes=steps, opset=opset, trace=trace, target_format=target.name, **options)
@@ -130,7 +129,7 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
 
     keyed: dict[str, Value] = {}
     outputs = {as_tensor(pin.value): pin.value for pin in graph.outputs}
-    for signature in list(model.signatures.values())[:1]:
+    if (signature := next(iter(model.signatures.values()), None)) is not None:
         # A signature is a map, so the graph's own order of inputs is the only one there is.
         places = {value: place for place, value in enumerate(graph.inputs)}
         in_order = sorted(signature.inputs.items(), key=lambda item: places.get(item[1].value, len(places)))
@@ -142,13 +141,13 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     inputs |= {as_tensor(value): value for value in cuts if value not in keyed.values()}
     if not outputs:
         raise GirError("the model has no tensor for an output; name some with --outputs")
-    known = set(inputs.values())
     feeds_a_cut = {
         value
         for value in graph.inputs
         if value.uses and all(v.fed for reader in value.consumers for v in reader.outputs[:1])
     }
-    inputs |= {as_tensor(v): v for v in graph.inputs if v not in known | feeds_a_cut and isinstance(v.op, Input)}
+    covered = set(inputs.values()) | feeds_a_cut
+    inputs |= {as_tensor(v): v for v in graph.inputs if v not in covered and isinstance(v.op, Input)}
     return Interface(inputs, outputs)
 
 
@@ -180,14 +179,14 @@ def _check_distinct(interface: Interface) -> None:
 
 
 def _translate(model: Model, interface: Interface, dialect: str, opset: int, trace: Trace) -> Model:
-    from gir.api.schema_bodies import call_schema_bodies
-
     for remaining in reversed(range(_MAX_EXPANSIONS)):
         trace.begin("translate", model)
         result = Model(dialect, opset)
         try:
             Translator(result).translate(model.graph, *interface)
         except Unsupported as unsupported:
+            from gir.api.schema_bodies import call_schema_bodies
+
             if not remaining or not call_schema_bodies(model, unsupported.nodes):
                 raise
             optimize(model, passes=["inline", "remove_passthrough", "constant_folding"], trace=trace)

@@ -17,7 +17,7 @@ from gir.options import Options
 from gir.types import Type
 
 _DEFAULT_OPTIONS = Options()
-_MAX_SCOPE = 200  # Names are made from names, and must not grow without bound.
+MAX_SCOPE = 200  # Names are made from names, and must not grow without bound.
 
 
 class Edit(Builder):
@@ -229,7 +229,7 @@ class Edit(Builder):
 
         for node in nodes:
             wanted = self._wanted.get(node) or (None if by_value or not node.outputs else self._wanted.get(node.output))
-            node.name = free_name(wanted, node.name or scope[-_MAX_SCOPE:] + node.op_type)
+            node.name = free_name(wanted, node.name or scope[-MAX_SCOPE:] + node.op_type)
             node.origin = node.origin or origin
             for value in node.outputs if by_value else ():
                 default = f"{node.name}:{value.index}" if value.index else node.name

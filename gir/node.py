@@ -325,7 +325,7 @@ class Pin:
 
 def _may_be_size(dim: Dim) -> bool:
     """False for a negative number or an arbitrary integer, but not for the likes of `n - 2`, a convolution's size."""
-    return dim >= 0 if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
+    return dim >= 0 if isinstance(dim, int) else sizes.is_made_of_sizes(dim)
 
 
 def literal(tensor: Tensor) -> Value:

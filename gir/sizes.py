@@ -200,6 +200,11 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return dim._bounds
 
 
+def is_made_of_sizes(size: Size) -> bool:
+    """True for the likes of `n - 2`, and False for what depends on an arbitrary integer."""
+    return bounds(size)[0] > -(2**62)
+
+
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is provable."""
     if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:

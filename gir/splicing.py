@@ -8,14 +8,12 @@ from typing import Any
 
 from gir.attributes import FunctionRef, Parameter
 from gir.dialects.nesting import Callee, nesting_of
-from gir.edit import Edit
+from gir.edit import MAX_SCOPE, Edit
 from gir.errors import require
 from gir.graph import Graph
 from gir.node import STRUCTURAL, Node, Origin, Value
 from gir.ops.base import Effect
 from gir.types import Kind
-
-_MAX_SCOPE = 200
 
 
 def replace_by_body(
@@ -53,7 +51,7 @@ def copy_nodes(edit: Edit, nodes: Sequence[Node], values: dict[Value, Value | No
 
 
 def _scope(name: str) -> str:
-    return f"{name[-_MAX_SCOPE:].lstrip('/_-')}/"
+    return f"{name[-MAX_SCOPE:].lstrip('/_-')}/"
 
 
 def _take_place(call: Node, heir: Node | None) -> list[Node]:

@@ -183,7 +183,7 @@ class Cast(Elementwise):
 
 def _fits(dim: Dim) -> bool:
     """Whatever is computed from sizes is taken to fit int32, unlike an arbitrary integer."""
-    return abs(dim) <= sizes.MAX_SIZE if isinstance(dim, int) else sizes.bounds(dim)[0] > -(2**62)
+    return abs(dim) <= sizes.MAX_SIZE if isinstance(dim, int) else sizes.is_made_of_sizes(dim)
 
 
 class TextCast(Op):
