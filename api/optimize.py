@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -33,7 +34,13 @@ class Job(NamedTuple):
         use_checkpoint(model, self.options.checkpoint)
         pipeline = usual if self.passes is None else self.passes
         run = pipeline.run if keeps_model else pipeline.use_up
-        return run(model, self.options._replace(checkpoint=None), self.trace, self.after_each)
+        is_lowered = self.options.opset is not None and self.options.opset < model.opsets.get("", 0)
+        with model.transaction() if keeps_model and is_lowered else contextlib.nullcontext():
+            if self.options.opset and is_lowered:
+                from gir.api.conversion.schema_bodies import spell_out_for
+
+                spell_out_for(model, self.options.opset)
+            return run(model, self.options._replace(checkpoint=None), self.trace, self.after_each)
 
 
 def optimize(

@@ -31,7 +31,7 @@ from gir.passes.partition.segments import (
     profile_for,
     refusal_by,
 )
-from gir.passes.translate.translator import Unsupported
+from gir.passes.translate.refusals import Unsupported
 from gir.targets import devices
 from gir.text import printable
 

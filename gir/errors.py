@@ -37,6 +37,14 @@ class Misfit(Decline):
     """The operands provably do not fit the operator, so the node fails whenever it runs."""
 
 
+class Lacking(Decline):
+    """The target has no way to compute a neutral operator, or none for this element type."""
+
+    def __init__(self, name: str, dtype: object = None) -> None:
+        super().__init__(f"the target has no {name}" + (f" for {dtype}" if dtype else ""))
+        self.dtype = dtype
+
+
 # What numpy raises when operands do not fit an operator, as in a damaged file or a branch never taken.
 MISFIT = (ValueError, ArithmeticError)
 
@@ -45,6 +53,12 @@ def require(condition: object, reason: str) -> None:
     """Decline unless the condition holds."""
     if not condition:
         raise Decline(reason)
+
+
+def require_kernel(condition: object, name: str, dtype: object) -> None:
+    """In a decomposition: unless the condition holds, only the element type can have kept the target from it."""
+    if not condition:
+        raise Lacking(name, dtype)
 
 
 def known(value: T | None, what: str) -> T:

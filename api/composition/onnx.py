@@ -18,12 +18,10 @@ from gir.errors import GirError
 from gir.io import wire
 from gir.io.storage import Span, Stored
 from gir.ir.graph import Graph
-from gir.ir.model import DEFAULT_OPSET, Model
+from gir.ir.model import DEFAULT_OPSET, OLDEST_OPSET, Model
 from gir.ir.node import Node, Value
-from gir.passes.onnx.opset import OLDEST_OPSET, spelled_alike
+from gir.passes.onnx.opset import spelled_alike
 from gir.text import listed
-
-_OLDEST_CONVERTED = 13
 
 
 class OnnxJoiner(Joiner):
@@ -33,7 +31,7 @@ class OnnxJoiner(Joiner):
         own = [model.opsets.get("", 0) if model.dialect is onnx else None for model in models]
         known = sorted((opset for opset in own if opset is not None), reverse=True)
         if None in own:
-            return list(dict.fromkeys([max(opset, _OLDEST_CONVERTED) for opset in known] + [DEFAULT_OPSET]))
+            return list(dict.fromkeys([max(opset, OLDEST_OPSET) for opset in known] + [DEFAULT_OPSET]))
         return known[:1] if len({*known}) == 1 else list(dict.fromkeys(max(opset, OLDEST_OPSET) for opset in known))
 
     def reconcile(self, connected: Mapping[Value, Value]) -> None:

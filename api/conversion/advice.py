@@ -17,7 +17,7 @@ _MOST = 12  # Tensors. With more, the refused nodes are all over the model, and 
 
 
 def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> list[str]:
-    """A line for the part after those nodes and one for the part before them, where there is such a part."""
+    """The flags for the part after those nodes and for the part before them, where there is such a part."""
     nodes = set(filter(None, map(graph.holder, refused)))
     if not all(node.inputs or node.subgraphs for node in nodes):
         return []  # An input or a weight is at fault.
@@ -32,10 +32,11 @@ def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> 
     lines = []
     if _can_cut(after) and not outputs.issubset(after):
         untyped = "".join(f" --input-type {_spelled([v])}=TYPE" for v in after if v.dtype is dtypes.unknown)
-        lines.append(f"  the part after them: --inputs {_spelled(after)}{untyped}")
+        rankless = "".join(f" --input-shape {_spelled([v])}=SIZES" for v in after if v.shape is None)
+        lines.append(f"  the part after them: --inputs {_spelled(after)}{untyped}{rankless}")
     if _can_cut(before := list(dict.fromkeys(before))):
         lines.append(f"  the part before them: --outputs {_spelled(before)}")
-    return lines
+    return ["To leave them out, convert", *lines] if lines else []
 
 
 def _can_cut(values: Collection[Value]) -> bool:

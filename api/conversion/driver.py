@@ -8,12 +8,13 @@ from typing import Any
 
 from gir import dialects, dtypes
 from gir.api.conversion.interface import Interface, interface_of, renamed, types_by_place, with_one_signature
+from gir.api.conversion.translation import translate
 from gir.api.loading import use_checkpoint
 from gir.api.optimize import Job
 from gir.dialects.base import Dialect
-from gir.errors import Decline, GirError, warn
+from gir.errors import GirError, warn
 from gir.io import formats
-from gir.ir.model import DEFAULT_OPSET, NEWEST_OPSET, SERVING_KEY, Model, Signature, collector_paused
+from gir.ir.model import NEWEST_OPSET, OLDEST_OPSET, SERVING_KEY, Model, Signature, collector_paused
 from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
 from gir.ops.state import Variable
@@ -22,11 +23,9 @@ from gir.passes.manager.context import Context
 from gir.passes.manager.pipeline import Pipeline, Report, Step
 from gir.passes.rules.cleanup.debugging import strip_debug
 from gir.passes.standard import OPTIMIZE
-from gir.passes.translate.translator import Translator, Unsupported
 from gir.rewrite.trace import Trace
 from gir.text import listed
 
-_OLDEST_OPSET = 13
 _LAYOUT_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
 _FOR_THE_RESULT = (*_LAYOUT_OPTIONS, "dtype", *FOR_FILE)  # These wait until it exists.
 _ASKED_FOR_BY = {
@@ -35,7 +34,6 @@ _ASKED_FOR_BY = {
     "layout": _LAYOUT_OPTIONS,
     "lower_precision": ("dtype",),
 }
-_MAX_EXPANSIONS = 4  # A schema's body may use operators that have bodies themselves.
 
 
 def convert(model: Model, format: str, opset: int | None = None, **keywords: Any) -> Model:
@@ -81,9 +79,9 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
     if target.dialect == model.dialect.name:
         return model, _within_framework(model, job)
     dialect = dialects.named(target.dialect)
-    if options.opset is not None and not (dialect.has_opsets and _OLDEST_OPSET <= options.opset <= NEWEST_OPSET):
+    if options.opset is not None and not (dialect.has_opsets and OLDEST_OPSET <= options.opset <= NEWEST_OPSET):
         raise GirError(
-            f"--opset is for ONNX output, which conversion writes in opsets {_OLDEST_OPSET} to {NEWEST_OPSET}"
+            f"--opset is for ONNX output, which conversion writes in opsets {OLDEST_OPSET} to {NEWEST_OPSET}"
         )
     before = _prepare(model, job, dialect)
     interface = interface_of(model, options.inputs, options.outputs)
@@ -96,7 +94,7 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"{', '.join(map(repr, rankless))} may have any rank, which {dialect.kernels.runtime} accepts and "
             f"{dialect.title}'s checker does not; --input-shape declares one"
         )
-    result = _translate(model, interface, dialect, options.opset or DEFAULT_OPSET, trace)
+    result = translate(model, interface, dialect, options.opset, before)
     result.format, result.sources = target.name, model.sources
     options = options._replace(
         input_types={result.graph.inputs[place].name: dtype for place, dtype in input_types.items()},
@@ -179,25 +177,3 @@ def _check_distinct(interface: Interface, target: Dialect) -> None:
             raise GirError(
                 f"{name!r} names both an input and an output, which {target.title} cannot; name tensors with --outputs"
             )
-
-
-def _translate(model: Model, interface: Interface, dialect: Dialect, opset: int, trace: Trace) -> Model:
-    for remaining in reversed(range(_MAX_EXPANSIONS)):
-        trace.begin("translate", model)
-        result = Model(dialect, opset)
-        try:
-            Translator(result).translate(model.graph, *interface)
-        except Unsupported as unsupported:
-            from gir.api.conversion.advice import cuts_around
-            from gir.api.conversion.schema_bodies import call_schema_bodies
-
-            if not remaining or not call_schema_bodies(model, unsupported.nodes):
-                raise Unsupported(unsupported.nodes, cuts_around(model.graph, interface, unsupported.nodes)) from None
-            Pipeline("inline remove_passthrough constant_folding").use_up(model, trace=trace)
-            sides = zip(interface, interface_of(model), strict=True)  # The names stay, and the values are new.
-            interface = Interface(*(dict(zip(names, now.values(), strict=True)) for names, now in sides))
-        except Decline as reason:
-            raise GirError(f"an output cannot be converted: {reason}") from None
-        else:
-            break
-    return result

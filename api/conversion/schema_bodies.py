@@ -12,8 +12,19 @@ from gir.ir import checker
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ir.tensor import Tensor
+from gir.passes.manager.pipeline import Pipeline
+from gir.passes.onnx.opset import lacking_in
 
 _DOMAIN = "gir.expanded"
+MAX_EXPANSIONS = 4  # A schema's body may use operators that have bodies themselves.
+
+
+def spell_out_for(model: Model, opset: int) -> None:
+    """Put their bodies in place of the operators that an older opset lacks and gir does not model."""
+    for _ in range(MAX_EXPANSIONS):
+        if not call_schema_bodies(model, lacking_in(model, opset)):
+            break
+        Pipeline("inline").use_up(model)
 
 
 def call_schema_bodies(model: Model, nodes: Iterable[Node]) -> bool:

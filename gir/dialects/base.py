@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from gir import dialects
 from gir.dtypes import DType
-from gir.errors import Decline, GirError
+from gir.errors import Decline, GirError, Lacking
 from gir.io.formats import Format
 from gir.io.wire import Messages
 from gir.ir.attributes import Parameter, ReferenceDType, Undecoded
 from gir.ir.node import Node, Value, literal
 from gir.ir.tensor import Tensor
-from gir.ir.types import Kind, Type
+from gir.ir.types import Kind, Shape, Type
 from gir.ops import decompositions  # noqa: F401  It completes the operators that emitters fall back on.
-from gir.ops.base import Effect, Op, Values
+from gir.ops.base import Effect, Op, Opaque, Values
 from gir.targets.kernels import Kernels, kernels_of
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 View: TypeAlias = tuple[Op, *tuple[Value | None, ...]]
+ShapeRule: TypeAlias = Callable[[Node], Sequence[Shape | None]]
 Viewer = TypeVar("Viewer", bound=Callable[["Reading"], View])
 Emitter = TypeVar("Emitter", bound=Callable[..., Values])
 Workaround = TypeVar("Workaround", bound=Callable[["Builder", Node], Value])
@@ -109,6 +110,8 @@ class Dialect(ABC):
         self._signatures_file = signatures
         self.viewers: dict[str, Callable[[Reading], View]] = {}
         self.emitters: dict[type[Op], list[Callable[..., Values]]] = {}
+        self.resorts: dict[type[Op], tuple[Callable[[Builder], bool], Callable[..., Values]]] = {}
+        self.exclusive: dict[str, tuple[str, ShapeRule | None]] = {}
         self.workarounds: dict[str, Callable[[Builder, Node], Value]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,6 +152,19 @@ class Dialect(ABC):
 
         return register
 
+    def resorts_to(self, *ops: type[Op], when: Callable[[Builder], bool]) -> Callable[[Emitter], Emitter]:
+        """Register what a lowering builds if the emitters and the operator's decomposition all decline."""
+
+        def register(emitter: Emitter) -> Emitter:
+            self.resorts.update(dict.fromkeys(ops, (when, emitter)))
+            return emitter
+
+        return register
+
+    def alone_can(self, deed: str, op_types: str, shapes: ShapeRule | None = None) -> None:
+        """Rows for operators that stay opaque since no other format could express them."""
+        self.exclusive.update(dict.fromkeys(op_types.split(), (deed, shapes)))
+
     def works_around(self, limit: str) -> Callable[[Workaround], Workaround]:
         """Register what a lowering builds in place of a node to which this row of the target's table applies."""
 
@@ -182,20 +198,29 @@ class Dialect(ABC):
 
     # The two directions
 
+    def viewer_of(self, node: Node) -> Callable[[Reading], View] | None:
+        return self.viewers.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+
     def view(self, node: Node) -> View:
-        viewer = self.viewers.get(f"{node.domain}::{node.op_type}" if node.domain else node.op_type)
+        viewer = self.viewer_of(node)
         if viewer is None and node.graph.model.functions:
             viewer = self.viewers.get(CALL_BY_NAME)
         if viewer is None:
-            raise Decline(f"gir has no neutral operator for {node.op_type}")
+            raise self.unknown(node)
         reading = Reading(node, self.check_form(node))
         view = viewer(reading)
         if node.attrs:
             reading.check_all_read(self.is_implied)
         return view
 
+    def unknown(self, node: Node) -> Decline:
+        """Why a node has no view."""
+        if node.op_type in self.exclusive:
+            return Decline(f"only {self.title} can {self.exclusive[node.op_type][0]}")
+        return Decline(Opaque.reason)
+
     def emit(self, b: Builder, op: Op, operands: Sequence[Value | None]) -> Values:
-        reason = Decline(f"the target has no {op.name}")
+        reason: Decline = Lacking(op.name)
         for emitter in self.emitters.get(type(op), ()):
             try:
                 return emitter(b, op, *operands)

@@ -27,6 +27,7 @@ from gir.ops.base import OPAQUE
 if TYPE_CHECKING:
     from gir.dialects.base import Dialect
 
+OLDEST_OPSET = 9  # That gir moves a model to. It reads and edits older ones too.
 DEFAULT_OPSET = 18
 NEWEST_OPSET = 28  # The newest that ONNX Runtime runs.
 SERVING_KEY = "serving_default"

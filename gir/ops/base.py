@@ -6,7 +6,7 @@ import enum
 from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
-from gir.errors import Decline
+from gir.errors import Decline, Lacking
 from gir.ir.attributes import comparable
 from gir.ir.types import Type, normalize_axis
 from gir.sizes import Dim
@@ -159,7 +159,7 @@ class Op:
 
     def decompose(self, b: Builder, *operands: Any, **_: Any) -> Values:
         """The same results from simpler neutral operators, for a target that lacks this one."""
-        raise Decline(f"the target has no {self.name}")
+        raise Lacking(self.name)
 
     def effects(self) -> Effect:
         """`effect`, unless it depends on the parameters, as with an operator that holds graphs."""
@@ -229,7 +229,7 @@ class EachElement(Op):
 class Opaque(Op):
     """A node that gir does not model. It is kept as it is, and never folded."""
 
-    reason: str = "gir has no neutral operator for it"
+    reason: str = "gir does not know this operator"
     is_misfit: bool = False  # It is modelled, but cannot run on its operands.
 
 

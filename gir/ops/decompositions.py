@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from gir import dtypes
-from gir.errors import known, require
+from gir.errors import known, require, require_kernel
 from gir.ir.types import normalize_axis
 from gir.ops import vectors
 from gir.ops.base import Op, Values
@@ -39,13 +39,13 @@ def _where_rows(op: WhereRows, b: Builder, condition: Value, x: Value, y: Value)
 def _shape(op: Shape, b: Builder, x: Value) -> Value:
     if op.start or op.end is not None:
         return vectors.take(b, b(Shape(op.dtype), x), 0, op.start, op.end)
-    require(op.dtype is not dtypes.int64, f"the target has no Shape for {x.dtype}")
+    require_kernel(op.dtype is not dtypes.int64, "Shape", x.dtype)
     return vectors.cast(b, b(Shape, x), op.dtype)
 
 
 @_decomposes(Reshape)
 def _reshape(op: Reshape, b: Builder, x: Value, shape: Value) -> Value:
-    require(op.copies_zeros, f"the target has no Reshape for {x.dtype}")
+    require_kernel(op.copies_zeros, "Reshape", x.dtype)
     if shape.tensor is not None:
         parts = [size or vectors.sizes_of(b, x, [axis]) for axis, size in enumerate(shape.ints())]
         return vectors.reshape(b, x, *parts)
@@ -80,7 +80,7 @@ def _fill_like(op: FillLike, b: Builder, x: Value) -> Value:
 
 @_decomposes(Slice)
 def _slice(op: Slice, b: Builder, x: Value, starts: Value, stops: Value) -> Value:
-    require(len(op.axes) > 1, f"the target has no such Slice for {x.dtype}")
+    require_kernel(len(op.axes) > 1, "Slice", x.dtype)
     for i, (axis, step) in enumerate(zip(op.axes, op.steps, strict=True)):
         start, stop = (vectors.take(b, bound, 0, i, i + 1) for bound in (starts, stops))
         x = vectors.take(b, x, axis, start, stop, step)
@@ -106,7 +106,7 @@ def _split(op: Split, b: Builder, x: Value, lengths: Value | None = None) -> lis
 def _gather(op: Gather, b: Builder, x: Value, indices: Value) -> Value:
     if op.wraps:
         return b(op.replace(wraps=False), x, vectors.from_front(b, indices, vectors.size_of(b, x, op.axis)))
-    require(op.batch_dims, f"the target has no Gather for {x.dtype}")
+    require_kernel(op.batch_dims, "Gather", x.dtype)
     # Fold the batch axes into the gathered one, and point each batch's indices at its own stretch.
     axis, batch = normalize_axis(op.axis, x.rank), range(op.batch_dims)
     between, after = range(op.batch_dims, axis), range(axis + 1, x.rank)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import require
+from gir.errors import require, require_kernel
 from gir.ir.tensor import Array
 from gir.ir.types import Kind, Type, broadcast_shapes, require_equal, unknown_shape
 from gir.ops import elementwise
@@ -64,7 +64,7 @@ class Size(AnyLayout):
         return x.size
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        require(self.dtype is not dtypes.int64, f"the target has no Size for {x.dtype}")
+        require_kernel(self.dtype is not dtypes.int64, "Size", x.dtype)
         return as_dtype(b, b(Size, x), self.dtype)
 
 

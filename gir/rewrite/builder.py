@@ -80,12 +80,23 @@ class Builder:
         self._depth += 1
         try:
             return self.dialect.emit(self, op, operands)
-        except Decline:
-            if not self.lowering or type(op).decompose is Op.decompose:
+        except Decline as reason:
+            if not self.lowering:
                 raise
-            return op.decompose(self, *operands)
+            return self._spell_out(op, operands, reason)
         finally:
             self._depth -= 1
+
+    def _spell_out(self, op: Op, operands: list[Value | None], reason: Decline) -> Values:
+        applies, resort = self.dialect.resorts.get(type(op), (None, None))
+        try:
+            if type(op).decompose is Op.decompose:
+                raise reason
+            return op.decompose(self, *operands)
+        except Decline:
+            if applies is None or resort is None or not applies(self):
+                raise
+            return resort(self, op, *operands)
 
     def as_values(self, operands: Sequence[Any]) -> list[Value | None]:
         values = []

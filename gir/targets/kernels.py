@@ -50,7 +50,7 @@ class Kernels:
     infers_untaken_branches = False  # It does not load a model where one cannot run.
     flushes_denormals = False  # Arithmetic takes and gives 0 for them.
     skips_half_rounding = False  # It computes float16 in float32, and rounds only at a Cast.
-    knows_gelu_by_its_neg = False  # Its optimizer and converters fuse `erfc(-x * c)`, and not `erfc(x * -c)`.
+    knows_gelu_by_its_spelling = False  # Its converters fuse only `x/2 * (1 + erf(x c))` and `x/2 * erfc(-x * c)`.
 
     def __init__(self, runtime: str) -> None:
         self.runtime = runtime

@@ -14,7 +14,7 @@ from gir.targets.kernels import Kernels, operand, shape_at, sizes_at
 
 kernels = Kernels("TensorFlow")
 kernels.has_complex_numbers = kernels.compares_leniently = True
-kernels.flushes_denormals = kernels.knows_gelu_by_its_neg = True
+kernels.flushes_denormals = kernels.knows_gelu_by_its_spelling = True
 
 _BROADCASTING = """Add AddV2 Sub Mul MulNoNan Div DivNoNan RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod Pow
     Maximum Minimum SquaredDifference Atan2 Xdivy Xlogy Xlog1py Equal NotEqual Less LessEqual Greater GreaterEqual
@@ -64,6 +64,19 @@ def scatter_into_nothing(node: Node) -> bool:
 @kernels.needs_elements("ResizeNearestNeighbor ResizeBilinear ResizeBicubic", on_request=True)
 def image_of_nothing(node: Node) -> Iterable[Dim]:
     return sizes_at(node, 0, slice(1, None))
+
+
+# Its converter to TFLite, for which many models are brought to TensorFlow
+
+
+@kernels.refuses("MaxPool Conv2DBackpropInput", "cannot convert its explicit padding to TFLite", runs=True)
+def explicit_padding_in_lite(node: Node) -> bool:
+    return node.attrs.get("padding") == "EXPLICIT"
+
+
+@kernels.refuses("ClipByValue", "converts Minimum and Maximum to TFLite, but not this", runs=True)
+def clip_in_lite(node: Node) -> bool:
+    return True
 
 
 # Grappler, which runs unless it is turned off

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from gir import dtypes
-from gir.dialects.onnx.dialect import Schema, onnx
+from gir.dialects.onnx.dialect import NEGATIVE_AXES_SINCE, Schema, onnx
 from gir.errors import Decline, GirError, require
 from gir.ir import checker
 from gir.ir.graph import Graph
-from gir.ir.model import NEWEST_OPSET
+from gir.ir.model import NEWEST_OPSET, OLDEST_OPSET, Model
 from gir.ir.node import Node, Value
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
+from gir.ops.sources import Constant
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
-from gir.passes.translate.translator import Unsupported
+from gir.passes.translate.refusals import Unsupported, worded
 from gir.rewrite.edit import Edit
 from gir.text import listed
 
-OLDEST_OPSET = 11  # Before 11, many operators take less than their schemas show, such as no negative axis.
-
 # Versions at which an operator's meaning changed, though its old spelling stayed valid.
 _CHANGED_MEANING = {"GridSample": 20, "GroupNormalization": 21, "RoiAlign": 16, "Resize": 11, "Dropout": 12}
+_CHANGED_MEANING |= {"Gemm": 29, "MeanVarianceNormalization": 29}
 
 
 @graph_pass(dialect="onnx")
@@ -52,7 +52,7 @@ def set_opset(context: Context, *, version: int) -> None:
                     _respell(node, op, [current.get(value, value) for value in operands])
                 except Decline as reason:
                     if node in ran or not is_same:
-                        unsupported[node] = str(reason)
+                        unsupported[node] = worded(reason, model)
 
     for graph in (model.graph, *model.functions.values()):
         move(graph)
@@ -65,6 +65,13 @@ def set_opset(context: Context, *, version: int) -> None:
     schemas = {node.op_type: onnx.schema_of(node) for node in model.nodes() if not node.domain}
     if lacking := sorted(op_type for op_type, schema in schemas.items() if schema and not schema.has_kernel):
         context.note(f"ONNX Runtime has no kernel for {listed(lacking, quote=False)} in opset {version}")
+
+
+def lacking_in(model: Model, opset: int) -> list[Node]:
+    """The nodes that gir does not model, and whose operators that opset does not have as they are."""
+    old = model.opsets.get("", opset)
+    opaque = (node for node in model.nodes() if not node.domain and isinstance(node.op, Opaque))
+    return [node for node in opaque if not _means_the_same(node, old, opset)]
 
 
 def _runs(node: Node) -> bool:
@@ -83,6 +90,8 @@ def _means_the_same(node: Node, old: int, new: int) -> bool:
         return before is None
     if before.since == after.since:
         return True
+    if new < NEGATIVE_AXES_SINCE <= old and not isinstance(node.op, Opaque) and _may_count_from_end(node):
+        return False
     if min(old, new) < _CHANGED_MEANING.get(node.op_type, 0) <= max(old, new):
         return False
     if node.attrs.get("ceil_mode") and new < 22 <= old:  # The last window may then start in the padding.
@@ -90,9 +99,15 @@ def _means_the_same(node: Node, old: int, new: int) -> bool:
     return spelled_alike(node, before, after)
 
 
+def _may_count_from_end(node: Node) -> bool:
+    axes = [node.attrs.get("axis", 0), *node.attrs.get("axes", ())]
+    return min(axes) < 0 or node.op_type == "Gather"
+
+
 def spelled_alike(node: Node, before: Schema, after: Schema) -> bool:
     return (
         len(before.inputs) == len(after.inputs)
+        and set(after.required) <= {position for position, value in enumerate(node.inputs) if value}
         and len(before.outputs) == len(after.outputs)
         and node.attrs.keys() <= after.attr_kinds.keys()
         and all(after.defaults.get(name, default) == default for name, default in before.defaults.items())
@@ -105,7 +120,8 @@ def _respell(node: Node, op: Op, operands: list[Value | None]) -> None:
         raise Decline(f"its definition differs in that opset, and {op.reason}")
     with Edit(node.graph, node, "set_opset", lowering=True) as edit:
         edit.changes_types = True  # The old node can no longer be read, so there is nothing to check against.
-        results = edit.results(op, *operands)
+        results = [edit.constant(op.tensor)] if isinstance(op, Constant) else edit.results(op, *operands)
         require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
         for value, result in zip(node.outputs, results, strict=False):
+            require(value.type.kind is result.type.kind, f"that opset cannot make such a {value.type.kind.value}")
             edit.replace(value, result)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from gir import dtypes
-from gir.errors import MISFIT, Decline, GirError, require
+from gir.errors import MISFIT, Decline, Lacking, require
 from gir.ir import checker, effects, inference
 from gir.ir.graph import Graph
 from gir.ir.model import Model
@@ -14,37 +14,16 @@ from gir.ir.node import MISSING, STRUCTURAL, Node, Value
 from gir.ir.traversal import needed_for
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
-from gir.ops.control import Conditional, Loop
+from gir.ops.control import Call, Conditional, Loop
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import Lookup, with_contents
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.lists import as_stacked
+from gir.passes.translate.refusals import Unsupported, worded
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
-
-
-class Unsupported(GirError):
-    """The nodes that cannot be translated, each with the reason."""
-
-    def __init__(self, nodes: Mapping[Node, str], cuts: Sequence[str] = ()) -> None:
-        self.nodes = nodes
-        by_type: dict[str, list[Node]] = {}
-        for node in nodes:
-            by_type.setdefault(node.op_type, []).append(node)
-        lines = [
-            f"  {op_type} (node {_located(first)}{f' and {len(rest)} more' if rest else ''}): {nodes[first]}"
-            for op_type, (first, *rest) in by_type.items()
-        ]
-        advice = "Leave them out by cutting the graph with --inputs and --outputs, or add mappings with --plugin."
-        super().__init__("\n".join(["these operators cannot be converted:", *lines, advice, *cuts]))
-
-
-def _located(node: Node) -> str:
-    """A graph can be cut only outside its branches and loops."""
-    holder = node.graph.model.graph.holder(node)
-    return repr(node.title) + (f" inside {holder.title!r}" if holder and holder is not node else "")
 
 
 class Translator:
@@ -53,6 +32,7 @@ class Translator:
     def __init__(self, target: Model) -> None:
         self.target = target
         self.unsupported: dict[Node, str] = {}
+        self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -65,9 +45,10 @@ class Translator:
                 self._refuse(value.node, reason, edit, mapped)
         needed = needed_for(outputs.values(), mapped)
         self.translate_nodes(edit, (node for node in source.sorted() if node in needed), mapped)
+        title = self.target.dialect.title
         for value in outputs.values():
             if value.type.kind is not Kind.TENSOR:
-                self.unsupported.setdefault(value.node, f"the target has no output that is a {value.type.kind.value}")
+                self.unsupported.setdefault(value.node, f"{title} has no output that is a {value.type.kind.value}")
         if self.unsupported:
             raise Unsupported(self.unsupported)
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
@@ -83,6 +64,8 @@ class Translator:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
         for node in nodes:
             first_new, refused = len(edit.pending), len(self.unsupported)
+            if isinstance(node.op, Opaque) or (self._obscured and self._is_blind(node)):
+                self._obscured.add(node)
             try:
                 results = self._results(edit, node, mapped)
                 require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
@@ -110,6 +93,7 @@ class Translator:
         if isinstance(op, Constant):
             require(not op.tensor.problem, op.tensor.problem)
             return [edit.constant(op.tensor)]
+        require(not isinstance(op, Call), "its function calls itself, or is too large to be inlined")
         require(not isinstance(op, Input), "it is needed, but is not among the inputs")
         operands = [value and mapped.get(value, value) for value in node.operands]
         if isinstance(op, Conditional):
@@ -118,14 +102,19 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         return edit.results(_with_context(op, node), *operands)
 
+    def _is_blind(self, node: Node) -> bool:
+        return any(v.node in self._obscured and v.type.static_shape is None for v in node.reads())
+
     def _refuse(
         self, node: Node, reason: Exception, edit: Builder, mapped: dict[Value, Value], blameless: bool = False
     ) -> None:
-        # What follows an operator of unknown results usually fails for that reason alone, which is not worth listing.
+        # What follows a refused node often fails for that reason alone, which is not worth listing.
         operands = (mapped[value] for value in node.inputs if value in mapped)
-        blind = any(v.node.op_type == MISSING and v.dtype in (dtypes.unknown, dtypes.variant) for v in operands)
-        if isinstance(node.op, Opaque) or not (blind or blameless):
-            self.unsupported[node] = str(reason)
+        lacks_handle = any(v.node.op_type == MISSING and v.dtype in (dtypes.unknown, dtypes.variant) for v in operands)
+        is_lacking = isinstance(reason, Lacking) and not lacks_handle
+        is_cause = is_lacking or not (lacks_handle or self._is_blind(node))
+        if not blameless and (is_cause or node.graph.dialect.viewer_of(node) is None):
+            self.unsupported[node] = worded(reason, self.target)
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
         stand_in.inferred = True
         for value, result in zip(node.outputs, stand_in.outputs, strict=True):

@@ -1,4 +1,4 @@
-"""ONNX's own tests of single operators, and three things that gir must get right on each.
+"""ONNX's own tests of single operators, and what gir must get right on each.
 
 A check returns "right", or the reason why gir declined. It raises if gir is wrong.
 """
@@ -12,7 +12,8 @@ import referees
 from onnx import numpy_helper
 
 import gir
-from gir.passes.translate.translator import Unsupported
+from gir.ir.model import NEWEST_OPSET
+from gir.passes.translate.refusals import Unsupported
 
 RIGHT = "right"
 
@@ -68,7 +69,36 @@ def convert(case):
     return _judge(case, [np.asarray(got, object if isinstance(got, bytes) else None) for got in results])
 
 
+def lower(case, opset):
+    """Moved to an old opset, with its axes and sizes made constant, it is valid and right there, or is refused."""
+    message = onnx.ModelProto.FromString(case.model.SerializeToString())
+    feeds = {info.name: x for info, x in zip(message.graph.input, _data(case)[0], strict=True)}
+    try:
+        _judge(case, referees.run(message, feeds))
+    except Exception:
+        if any(each.domain for each in message.opset_import) or message.opset_import[0].version <= NEWEST_OPSET:
+            return "the runtime does not run the original"
+    for info in message.graph.input[1:]:
+        if isinstance(x := feeds[info.name], np.ndarray) and x.dtype.kind == "i" and x.ndim < 2:
+            message.graph.initializer.append(numpy_helper.from_array(feeds.pop(info.name), info.name))
+            message.graph.input.remove(info)
+    model = gir.load(message)
+    if model.opsets.get("", 0) <= opset:
+        return "it is no newer"
+    try:
+        if gir.modify(model, opset=opset).notes:
+            return "the runtime has no kernel"
+    except Unsupported as refusal:
+        node, reason = next(iter(refusal.nodes.items()))
+        return f"{node.op_type}: {reason}"
+    onnx.checker.check_model(message := gir.to_message(model), full_check=True)
+    if not all(isinstance(x, np.ndarray) and x.dtype.isbuiltin for side in _data(case) for x in side):
+        return "the runtime cannot be fed"
+    return _judge(case, referees.run(message, feeds))
+
+
 CHECKS = {"round_trip": round_trip, "fold": fold, "convert": convert}
+CHECKS |= {f"opset_{opset}": functools.partial(lower, opset=opset) for opset in (9, 10, 12)}
 
 
 def _data(case):

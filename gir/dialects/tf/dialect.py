@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import INPUT, STRUCTURAL, Node, Value
 from gir.ir.tensor import Tensor
-from gir.ir.types import Type, unknown_shape
+from gir.ir.types import Type
 from gir.ops.base import Effect
 from gir.rewrite.builder import Builder
 
@@ -33,8 +34,6 @@ _READS = {
     *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarIsInitializedOp", "VariableShape"),
     *("IsVariableInitialized", "LookupTableFind", "LookupTableFindV2", "LookupTableSize", "LookupTableSizeV2"),
 }
-# Decoders and audio front ends, at which models are often cut.
-_RESULT_RANKS = {"DecodeWav": (2, 0), **dict.fromkeys(("AudioSpectrogram", "Mfcc", "DecodeBmp"), (3,))}
 # Not marked stateful, yet not to be merged or dropped.
 _WRITES = {"ControlTrigger", "_SwitchN"}
 
@@ -117,8 +116,11 @@ class TensorFlow(Dialect):
     def result_types(self, node: Node) -> list[Type]:
         signature = self.signature_in(node.graph, node.op_type)
         types = signature.types(signature.outputs, node.attrs) if signature else []
-        for port, rank in enumerate(_RESULT_RANKS.get(node.op_type, ())[: len(types)]):
-            types[port] = types[port].with_shape(unknown_shape(rank))
+        if shapes := self.exclusive.get(node.op_type, ("", None))[1]:
+            with suppress(Decline):
+                self.check_form(node)
+                for port, shape in enumerate(shapes(node)[: len(types)]):
+                    types[port] = types[port].with_shape(shape)
         return types + [Type()] * (len(node.outputs) - len(types))
 
     def make_node(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import Decline, require
+from gir.errors import Decline, Lacking, require
 from gir.ir.tensor import Array
 from gir.ir.types import Type, broadcast_shapes
 from gir.ops.base import EachElement, Lane, Op, Perm, Permuted, Role, Values, broadcast_axis
@@ -160,7 +160,7 @@ def in_wider_type(b: Builder, op: Op, *operands: Any, data: slice = slice(None))
             continue
         wanted = [types] if isinstance(types, Type) else types
         return [as_dtype(b, result, kind.dtype) for result, kind in zip(results, wanted, strict=True)]
-    raise Decline(f"the target has no {op.name} for {narrow}")
+    raise Lacking(op.name, narrow)
 
 
 class Cast(Elementwise):

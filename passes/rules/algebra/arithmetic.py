@@ -100,7 +100,7 @@ def _scaling(x: Any) -> Pattern:
 def negate_constant(b: Edit, node: Node, scaled: Value | None, x: Value, c: Value) -> Value | None:
     scaled = scaled or node.output
     if any(isinstance(reader.op, ops.Erfc) for reader in scaled.consumers):
-        require(not b.target.kernels.knows_gelu_by_its_neg, "the runtime knows a Gelu only with this Neg")
+        require(not b.target.kernels.knows_gelu_by_its_spelling, "the runtime knows a Gelu only with this Neg")
     require(c.tensor is not None and (c.tensor.size == 1 or c.used_once), "its constant is shared")
     return b(scaled.op, x, b(Neg, c))
 

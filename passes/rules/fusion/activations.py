@@ -125,7 +125,8 @@ def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
     root_half, root_two_over_pi = math.sqrt(0.5), math.sqrt(2 / math.pi)
     match gate.op:
         case Erf() if spells({0: 0.5, 1: 0.5}, {1: root_half}):
-            return b(ops.Gelu, x)
+            is_misspelled = b.dialect.kernels.knows_gelu_by_its_spelling and not _halves_first(node, x, gate)
+            return _operator_or_usual_spelling(b, ops.Gelu(), x) if is_misspelled else b(ops.Gelu, x)
         case Erf() if spells({0: 0.5, 1: -0.5}, {1: -root_half}):
             return _operator_or_usual_spelling(b, ops.Gelu(), x)
         case Erfc() if spells({1: 0.5}, {1: -root_half}):
@@ -151,6 +152,12 @@ def _operator_or_usual_spelling(b: Edit, op: ops.Formula, x: Value) -> Value:
         return b(op, x)
     except Decline:
         return op.decompose(b, x)
+
+
+def _halves_first(node: Node, x: Value, gate: Value) -> bool:
+    """Whether it multiplies something made directly of `x` by something made directly of the gate."""
+    factors = [factor.node.operands for factor in node.operands]
+    return any(x in first and gate in second for first, second in (factors, factors[::-1]))
 
 
 def _is_softplus_of(value: Value, x: Value) -> bool:

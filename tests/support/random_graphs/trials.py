@@ -3,6 +3,7 @@
 import copy
 import random
 import traceback
+import zlib
 from collections import Counter
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import referees
 import gir
 from gir import AnswersChanged, ops, run_verified, sizes
 from gir.api.run import run
-from gir.passes.translate.translator import Unsupported
+from gir.passes.translate.refusals import Unsupported
 from random_graphs.generator import STEPS, generate
 
 TOLERANCE = 2e-5
@@ -39,7 +40,7 @@ def options_for(case, format, seed):
     if rng.random() < 0.2:
         options["strip_debug"] = True
     if format == "onnx" and rng.random() < 0.35:
-        options["opset"] = rng.choice([11, 12, 13, 15, 17, 18, 19, 20, 21, 23, 23, 24])
+        options["opset"] = rng.choice([9, 10, 11, 12, 13, 15, 17, 18, 19, 20, 21, 23, 23, 24])
     return options
 
 
@@ -206,6 +207,8 @@ def check_convert(judge, options, tally):
     message = judge.case.message
     is_onnx = isinstance(message, onnx.ModelProto)
     trace, options = gir.Trace(), {name: value for name, value in options.items() if name != "opset"}
+    if not is_onnx and (lot := zlib.crc32(message.SerializeToString(deterministic=True)) % 16) < 4:
+        options["opset"] = 9 + lot
     try:
         model = gir.convert(gir.load(message), "graphdef" if is_onnx else "onnx", trace=trace, **options)
     except Unsupported as refusal:

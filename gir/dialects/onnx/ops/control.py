@@ -20,7 +20,7 @@ from gir.rewrite.edit import Edit
 def _call(n: Reading) -> View:
     callee = local_functions.callee(n.node)
     if callee is None or n.node.subgraphs:
-        raise Decline(f"gir has no neutral operator for {n.node.op_type}")
+        raise onnx.unknown(n.node)
     n.ignore(*n.node.attrs)
     return Call(callee.body), *n.inputs
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dialects.base import Reading, View
-from gir.dialects.onnx.dialect import onnx
+from gir.dialects.onnx.dialect import NEGATIVE_AXES_SINCE, onnx
 from gir.dialects.onnx.ops.shapes import int64, is_dynamic
 from gir.errors import require
 from gir.ir.node import Value
@@ -103,6 +103,8 @@ onnx.views("Gather")(lambda n: (Gather(vectors.axis_of(n[0], n["axis"]), wraps=T
 @onnx.emits(Gather)
 def _emit_gather(b: Builder, op: Gather, x: Value, indices: Value) -> Value:
     require(not op.batch_dims, "ONNX's Gather has no batch axes")
+    if b.opset < NEGATIVE_AXES_SINCE and b.lowering and op.wraps:
+        require(vectors.is_nonnegative(indices), "this opset's Gather has no negative indices")
     indices = indices if indices.dtype is dtypes.int32 else int64(b, indices)
     return b.native("Gather", x, indices, axis=vectors.axis_of(x, op.axis))
 

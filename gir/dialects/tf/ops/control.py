@@ -44,7 +44,7 @@ def _declared(n: Reading) -> tuple[Type, ...]:
 def _call(n: Reading) -> View:
     callee = library.callee(n.node)
     if callee is None:
-        raise Decline(f"gir has no neutral operator for {n.node.op_type}")
+        raise tf.unknown(n.node)
     n.ignore(*n.node.attrs)
     return Call(_body(n, FunctionRef(callee.body.name), len(n.inputs), len(n.node.outputs)), _declared(n)), *n.inputs
 

@@ -75,7 +75,7 @@ def _emit_add_n(b: Builder, op: ops.AddN, x: Value, *others: Value) -> Value:
 
 @tf.views("TruncateDiv")
 def _truncate_div(n: Reading) -> View:
-    require(n[0].dtype.is_integer, "gir has no neutral operator for it on floats")
+    require(n[0].dtype.is_integer, "gir knows it only on integers")
     return ops.Div(), n[0], n[1]
 
 
@@ -120,8 +120,6 @@ def _emit_clip(b: Builder, op: ops.Clip, x: Value, low: Value | None = None, hig
     require(bounds[0] <= bounds[1], "where the bounds cross, ClipByValue gives the lower")
     if bounds == (0, 6):
         return b.native("Relu6", x)
-    is_rebuilt = b.root is None or b.root.op_type == "ClipByValue"
-    require(b.lowering or is_rebuilt, "the TFLite converter takes Minimum and Maximum, but not ClipByValue")
     return b.native("ClipByValue", x, *bounds)
 
 

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from gir import dtypes
 from gir.dialects.tf.dialect import tf
 from gir.errors import known, require
 from gir.ir import inference
 from gir.ir.node import Node, Value
 from gir.ir.types import Shape
 from gir.ops import vectors
-from gir.ops.elementwise import Equal, Mul, Neg, Sub, Where
+from gir.ops.elementwise import Add, Equal, Mul, Neg, Sub, Where
 from gir.ops.elementwise.base import in_wider_type
-from gir.ops.padding import Pad
+from gir.ops.padding import Pad, crop
 from gir.ops.shapes import BroadcastShapes, Tile, Unsqueeze
 from gir.ops.sources import Identity
 from gir.rewrite.builder import Builder
@@ -76,3 +77,13 @@ def _pad_first(b: Builder, node: Node) -> Value:
     x, weights = node.inputs
     padded = b(Pad, x, np.reshape(node.attrs["explicit_paddings"], (-1, 2)))
     return b.native("Conv2D", padded, weights, **{**node.attrs, "padding": "VALID", "explicit_paddings": None})
+
+
+@tf.works_around("explicit_padding_in_lite")
+def _crop_afterwards(b: Builder, node: Node) -> Value:
+    require(node.op_type == "Conv2DBackpropInput", "a pool's decomposition pads first")
+    shape, weights, x = node.inputs
+    pads = np.reshape(node.attrs["explicit_paddings"], (-1, 2))
+    whole = b(Add, shape, b.constant(pads.sum(1), dtypes.int32))
+    attrs = {**node.attrs, "padding": "VALID", "explicit_paddings": None}
+    return crop(b, b.native(node.op_type, whole, weights, x, **attrs), b.constant(pads))
