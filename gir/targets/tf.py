@@ -79,6 +79,17 @@ def clip_in_lite(node: Node) -> bool:
     return True
 
 
+@kernels.refuses("StridedSlice", "cannot convert new axes beside two free sizes to TFLite", runs=True)
+def new_axes_in_lite(node: Node) -> bool:
+    free = [size for size in shape_at(node, 0) or () if not isinstance(size, int)]
+    return bool(node.attrs.get("new_axis_mask")) and len(free) > 1
+
+
+@kernels.refuses("Abs", "cannot convert it to TFLite for int64", runs=True)
+def wide_abs_in_lite(node: Node) -> bool:
+    return operand(node).dtype is dtypes.int64
+
+
 # Grappler, which runs unless it is turned off
 
 _KEEP_VALUES = """Identity StopGradient Snapshot CheckNumerics EnsureShape Reshape ExpandDims Squeeze Transpose Reverse

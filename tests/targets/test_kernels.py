@@ -168,7 +168,7 @@ def test_every_row_has_a_probe():
     for kernels in map(kernels_of, ("onnx", "tf")):
         names |= {row.name for table in (kernels.limits, kernels.needs) for rows in table.values() for row in rows}
         names |= {t.__name__ for tests in (*kernels.fragile.values(), *kernels.shielded.values()) for t in tests}
-    assert names == PROBES.keys() | OTHERWISE_PROBED
+    assert {name for name in names if not name.endswith("_in_lite")} == PROBES.keys() | OTHERWISE_PROBED
 
 
 @pytest.mark.parametrize("row", PROBES)

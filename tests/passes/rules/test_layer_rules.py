@@ -93,7 +93,10 @@ TF_CASES = {
         lambda tf, x: tf.nn.depthwise_conv2d(pad(tf, x, 2, 1), DEPTHWISE, [1] * 4, "VALID"),
         "Pad DepthwiseConv2dNative",
     ),
-    "pad below all": (lambda tf, x: tf.nn.max_pool2d(pad(tf, x, constant_values=-np.inf), 3, 2, "VALID"), "MaxPool"),
+    "pad that TFLite needs apart": (
+        lambda tf, x: tf.nn.max_pool2d(pad(tf, x, constant_values=-np.inf), 3, 1, "VALID"),
+        "PadV2 MaxPool",
+    ),
     "pad that can win": (lambda tf, x: tf.nn.max_pool2d(pad(tf, x), 3, 1, "VALID"), "Pad MaxPool"),
     "transposed operands": (lambda tf, x: tf.linalg.matrix_transpose(x) @ tf.tanh(x), "Tanh BatchMatMulV2"),
     "transposed product": (lambda tf, x: tf.linalg.matrix_transpose(tf.matmul(x, x, True)), "BatchMatMulV2"),

@@ -19,7 +19,6 @@ from gir.ops import lists, vectors
 from gir.ops.base import Effect
 from gir.ops.control import Call, Case, Choose, If, Loop, Repeat, give_to
 from gir.ops.elementwise import Add, And, Less, Maximum, Minimum, Mul
-from gir.ops.sequences import EmptySequence
 from gir.ops.sources import Input
 from gir.rewrite.bodies import build_body
 from gir.rewrite.builder import Builder
@@ -143,7 +142,11 @@ def _emit_repeat(b: Builder, op: Repeat, limit: Value | None, start: Value | Non
         stops.append(made.goes_on is not None)
         slices.extend(item.type for item in made.gathered)
         held = [inner.add_input(f"gathered{i}", _list_of(kind)) for i, kind in enumerate(slices)]
-        pushed = [inner(lists.ListPush, items, item) for items, item in zip(held, made.gathered, strict=True)]
+        pairs = zip(held, made.gathered, strict=True)
+        if limit is None or any(stops):
+            pushed = [inner(lists.ListPush, items, item) for items, item in pairs]
+        else:  # The converter to TFLite takes only lists of a set length.
+            pushed = [inner(lists.ListSet, items, vectors.cast(inner, index, dtypes.int32), x) for items, x in pairs]
         return [inner(Add, index, 1), made.goes_on or goes_on, *made.carried, *pushed]
 
     def test(inner: Edit, inputs: list[Value]) -> list[Value]:
@@ -153,7 +156,8 @@ def _emit_repeat(b: Builder, op: Repeat, limit: Value | None, start: Value | Non
         return [inner(And, within, inputs[1]) if any(stops) else within]
 
     body = build_body(b, "body", types, trip)
-    first = [b.constant(0), start or b.constant(True), *initial, *(b(EmptySequence(kind.dtype)) for kind in slices)]
+    length = b.constant(0) if limit is None or any(stops) else limit
+    first = [b.constant(0), start or b.constant(True), *initial, *(_new_list(b, kind, length) for kind in slices)]
     condition = build_body(b, "test", [*types, *map(_list_of, slices)], test)
     count, _, *results = make_while(b, condition, body, first).outputs
     gathered = zip(results[len(initial) :], slices, strict=False)
@@ -170,12 +174,19 @@ def _list_of(entry: Type) -> Type:
     return lists.list_type(Type(entry.dtype), None)
 
 
+def _stated_shape(b: Builder, entry: Type) -> Value:
+    sizes = -1 if entry.shape is None else [dim if isinstance(dim, int) else -1 for dim in entry.shape]
+    return b.constant(sizes, dtypes.int32)
+
+
+def _new_list(b: Builder, entry: Type, length: Value) -> Value:
+    return b(lists.NewList(entry.dtype), vectors.cast(b, b(Maximum, length, 0), dtypes.int32), _stated_shape(b, entry))
+
+
 def _stack(b: Builder, items: Value, entry: Type, count: Value) -> Value:
     """With no entry to go by, sizes that are not known are 0."""
     some = b(Minimum, vectors.cast(b, count, dtypes.int32), 1)
-    if entry.shape is None:
-        return b(lists.ListStack(entry.dtype), items, b.constant(-1, dtypes.int32))
-    shape = b.constant([dim if isinstance(dim, int) else -1 for dim in entry.shape], dtypes.int32)
-    if entry.static_shape is None:
+    shape = _stated_shape(b, entry)
+    if entry.shape is not None and entry.static_shape is None:
         shape = b(Maximum, shape, b(Mul, some, -1))
     return b(lists.ListStack(entry.dtype), items, shape)

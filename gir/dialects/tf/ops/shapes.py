@@ -1,5 +1,7 @@
 """Operators that read a tensor's shape, change it, or make a tensor of a given shape."""
 
+from functools import reduce
+
 from gir import dtypes, sizes
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
@@ -70,6 +72,8 @@ def _emit_unsqueeze(b: Builder, op: ops.Unsqueeze, x: Value) -> Value:
         return b.native("ExpandDims", x, b.constant(axes[0], dtypes.int32)) if axes else x
     if x.shape is not None and (static := op.infer(x).static_shape) is not None:
         return b(ops.Reshape, x, static)
+    if b.lowering and x.shape is not None:
+        return reduce(lambda x, axis: b(ops.Unsqueeze((axis,)), x), sorted(axes), x)
     front, back = range(max(*axes, -1) + 1), range(min(*axes, 0), 0)
     items = [[Item(NEW_AXIS) if axis in axes else Item() for axis in side] for side in (front, back)]
     zeros = [0] * (len(front) + 1 + len(back))

@@ -9,7 +9,7 @@ from gir.ir import inference
 from gir.ir.node import Node, Value
 from gir.ir.types import Shape
 from gir.ops import vectors
-from gir.ops.elementwise import Add, Equal, Mul, Neg, Sub, Where
+from gir.ops.elementwise import Add, Equal, Maximum, Mul, Neg, Sub, Where
 from gir.ops.elementwise.base import in_wider_type
 from gir.ops.padding import Pad, crop
 from gir.ops.shapes import BroadcastShapes, Tile, Unsqueeze
@@ -87,3 +87,8 @@ def _crop_afterwards(b: Builder, node: Node) -> Value:
     whole = b(Add, shape, b.constant(pads.sum(1), dtypes.int32))
     attrs = {**node.attrs, "padding": "VALID", "explicit_paddings": None}
     return crop(b, b.native(node.op_type, whole, weights, x, **attrs), b.constant(pads))
+
+
+@tf.works_around("wide_abs_in_lite")
+def _larger_of_both_signs(b: Builder, node: Node) -> Value:
+    return b(Maximum, node.operands[0], b(Neg, node.operands[0]))
