@@ -94,7 +94,7 @@ TF_CASES = {
         "Pad DepthwiseConv2dNative",
     ),
     "pad that TFLite needs apart": (
-        lambda tf, x: tf.nn.max_pool2d(pad(tf, x, constant_values=-np.inf), 3, 1, "VALID"),
+        lambda tf, x: tf.nn.max_pool2d(pad(tf, x, constant_values=-np.inf), 3, 2, "VALID"),
         "PadV2 MaxPool",
     ),
     "pad that can win": (lambda tf, x: tf.nn.max_pool2d(pad(tf, x), 3, 1, "VALID"), "Pad MaxPool"),
