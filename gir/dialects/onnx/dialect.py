@@ -25,9 +25,11 @@ from gir.ops.base import Effect
 from gir.rewrite.builder import Builder
 
 SPARSE_INITIALIZER = "SparseInitializer"
+NEGATIVE_AXES_SINCE = 11  # Before it, no axis or index counts from the end, though the schemas do not show that.
 
 _RANDOM = {"Multinomial", "Bernoulli", "Dropout"}
 _RANDOM |= {f"Random{distribution}{like}" for distribution in ("Normal", "Uniform") for like in ("", "Like")}
+_CONTAINERS = {Kind.SEQUENCE: "seq(", Kind.OPTIONAL: "optional("}
 _RESULT_TYPE_ATTRS = ("to", "dtype", "output_dtype")
 _SCHEMA_NAMES = {dtype: dtype.name.replace("_", "") for dtype in codec.DTYPE_CODES} | {
     dtypes.float32: "float",
@@ -143,6 +145,9 @@ class Onnx(Dialect):
             asked = next((node.attrs[name] for name in _RESULT_TYPE_ATTRS if node.attrs.get(name)), None)
             ports.append((schema.outputs[0], Type(codec.DTYPES[asked]) if asked in codec.DTYPES else node.output.type))
         for variable, kind in ports:
+            if prefix := _CONTAINERS.get(kind.kind):
+                takes_it = any(name.startswith(prefix) for name in schema.type_names(variable))
+                require(takes_it or node.domain, f"opset {opset} has no {op_type} for a {kind.kind.value}")
             if kind.kind is Kind.TENSOR and kind.dtype is not dtypes.unknown:
                 if not schema.allows(variable, kind.dtype):
                     raise Decline(f"opset {opset} has no {op_type} for {kind.dtype}")
@@ -189,6 +194,8 @@ class Onnx(Dialect):
             return Node(op_type, "", inputs, attrs, outputs, domain)
         if schema is None or schema.deprecated:
             raise Decline(f"opset {opset} has no {op_type}")
+        if opset < NEGATIVE_AXES_SINCE and not domain and inputs and (data := inputs[0]):
+            _count_from_front(attrs, data, added=op_type == "OneHot")
         for name, value in attrs.items():
             require(name in schema.attr_kinds, f"{op_type} has no {name} in opset {opset}")
             if isinstance(value, DType):
@@ -269,6 +276,13 @@ class Onnx(Dialect):
         from gir.dialects.onnx.format import metadata
 
         metadata.set_entries(model, entries)
+
+
+def _count_from_front(attrs: dict[str, Any], data: Value, added: int) -> None:
+    if attrs.get("axis", 0) < 0:
+        attrs["axis"] += data.rank + added
+    if min(attrs.get("axes") or [0]) < 0:
+        attrs["axes"] = tuple(axis % data.rank for axis in attrs["axes"])
 
 
 onnx = Onnx()
