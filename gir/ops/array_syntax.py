@@ -12,6 +12,8 @@ from gir.ops import elementwise as ops
 from gir.ops import vectors
 from gir.ops.base import Op
 from gir.ops.indexing import Gather, Stack
+from gir.ops.linalg import MatMul
+from gir.ops.padding import Pad
 from gir.ops.reduction import ReduceMax, ReduceMin, ReduceSum
 from gir.ops.shapes import Range, Transpose, Unsqueeze
 
@@ -33,6 +35,9 @@ _ELEMENTWISE: dict[Any, type[Op]] = {
     np.floor: ops.Floor,
     np.ceil: ops.Ceil,
     np.rint: ops.Round,
+    np.exp: ops.Exp,
+    np.sin: ops.Sin,
+    np.matmul: MatMul,
     np.where: ops.Where,
     np.less: ops.Less,
     np.less_equal: ops.LessEqual,
@@ -66,11 +71,13 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.stack:
             return self._make(Stack(args[1]), *args[0])
+        if function is np.pad:
+            return self._make(Pad, self, args[1])
         if function is np.expand_dims:
             return self._make(Unsqueeze(args[1]), self) if args[1] else self
         return self._make(_ELEMENTWISE[function], *args)
 
-    def __getitem__(self, index: int) -> Traced:
+    def __getitem__(self, index: int | Traced) -> Traced:
         return self.take(index, 0)
 
     @property

@@ -76,7 +76,7 @@ class Pool(Pooling):
     def flops(self, result: Value, x: Value) -> Dim:
         return sizes.product((*result.dims, *self.kernel))
 
-    def _windows(self, x: Array, padding: Any, beyond: Any) -> Iterator[Array]:
+    def windows(self, x: Array, padding: Any, beyond: Any) -> Iterator[Array]:
         """For each position in the window, the elements that it meets."""
         x = self.channels_to_end(x)
         space = x.shape[1:-1]
@@ -101,7 +101,7 @@ class MaxPool(Pool):
         x = at_least_single(x)
         require(np.isfinite(x).all(), "the runtimes disagree on values that are not finite")
         lowest = (np.finfo if x.dtype.kind == "f" else np.iinfo)(x.dtype).min
-        return functools.reduce(np.maximum, self._windows(x, lowest, lowest))
+        return functools.reduce(np.maximum, self.windows(x, lowest, lowest))
 
     def decompose(self, b: Builder, x: Value) -> Value:
         if self.ceil_mode:
@@ -117,7 +117,7 @@ class AveragePool(Pool):
 
     def evaluate(self, x: Array) -> Any:
         ones = np.ones(self.join(1, 1, self.split(x.shape)[2]), np.float32)
-        return sum(self._windows(at_least_single(x), 0, 0)) / sum(self._windows(ones, self.counts_padding, 0))
+        return sum(self.windows(at_least_single(x), 0, 0)) / sum(self.windows(ones, self.counts_padding, 0))
 
     def decompose(self, b: Builder, x: Value) -> Value:
         if not (self.padded or self.ceil_mode):
@@ -146,7 +146,7 @@ class LpPool(Pool):
     p: float = 2
 
     def evaluate(self, x: Array) -> Any:
-        return sum(self._windows(np.abs(at_least_single(x)) ** self.p, 0, 0)) ** (1 / self.p)
+        return sum(self.windows(np.abs(at_least_single(x)) ** self.p, 0, 0)) ** (1 / self.p)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         window = {name: value for name, value in vars(self.floored()).items() if name != "p"}

@@ -10,11 +10,11 @@ from gir import dtypes
 from gir.dtypes import DType
 from gir.errors import require
 from gir.ir.tensor import Array
-from gir.ir.types import Type
+from gir.ir.types import Type, unknown_shape
 from gir.ops import vectors
-from gir.ops.base import EachElement, Effect, Op, Values
+from gir.ops.base import EachElement, Effect, Lane, Op, Values
 from gir.ops.elementwise import Add, Cast, Floor, Mul, Sub
-from gir.ops.shapes import Fill
+from gir.ops.shapes import Expand, Fill, Unsqueeze
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
@@ -59,6 +59,30 @@ class RandomLike(EachElement):
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b(self.draw, vectors.shape_of(b, x))
+
+
+class Multinomial(Op):
+    """Operands: logits [batch, classes], and how many classes to draw for each row. Only finite logits count."""
+
+    dtype: DType
+    seeded: bool = False
+
+    effect = Effect.FRESH
+
+    def infer(self, logits: Value, count: Value) -> Type:
+        return Type(self.dtype, ((logits.shape or unknown_shape(2))[0], *(count.as_shape() or unknown_shape(1))))
+
+    def lanes(self, *operands: Any) -> list[Lane]:
+        return [Lane((0,), (0,))]
+
+    def decompose(self, b: Builder, logits: Value, count: Value) -> Value:
+        """One draw from each of so many copies of a row."""
+        require(not self.seeded, "another runtime would draw other numbers from its seed")
+        require(count.tensor is None or count.item() != 1, "the target cannot draw classes")
+        batch, classes = (vectors.size_of(b, logits, axis) for axis in range(2))
+        copies = b(Expand(exact=True), b(Unsqueeze((1,)), logits), vectors.vector(b, batch, count, classes))
+        rows = vectors.reshape(b, copies, vectors.count(b, copies, (0, 1)), classes)
+        return vectors.reshape(b, b(self, rows, b.constant(1, dtypes.int32)), batch, count)
 
 
 class InferenceDropout(EachElement):

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ir.tensor import Array
 from gir.ir.types import Type, normalize_axis, unknown_shape
+from gir.ops import vectors
 from gir.ops.base import Lane, LikeOperand, Op, Perm, Permuted, Role, Values, lanes_beside
-from gir.ops.elementwise import Abs, Add, Div, Exp, IsFinite, Log, Maximum, Minimum, Sqrt, Square, Sub, Where
+from gir.ops.control import Repeat, Trip
+from gir.ops.elementwise import Abs, Add, Div, Exp, IsFinite, Log, Maximum, Minimum, Mul, Sqrt, Square, Sub, Where
 from gir.ops.elementwise.base import as_dtype, at_least_single, finite_range, in_wider_type, is_float
-from gir.ops.indexing import with_size
+from gir.ops.indexing import Gather, Stack, Unstack, with_size
+from gir.ops.shapes import Fill, Transpose, inverse
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
     from gir.ops.rows import Rows
     from gir.rewrite.builder import Builder
+
+_MAX_FACTORS = 32  # Of a running product that is spelled out. A longer one takes a loop.
 
 
 class Combining(Op):
@@ -308,6 +315,29 @@ class CumSum(Cumulative):
 
 class CumProd(Cumulative):
     function = np.multiply
+
+    def decompose(self, b: Builder, x: Value, axis: Value) -> Value:
+        """A factor at a time. Logarithms lose signs and digits, and products in another order overflow elsewhere."""
+        with suppress(Decline):
+            return in_wider_type(b, self, x, axis, data=slice(1))[0]
+        along, step = normalize_axis(axis.item(), x.rank), -1 if self.reverse else 1
+        perm = (along, *(other for other in range(x.rank) if other != along))
+        ones = b(Fill, vectors.sizes_of(b, x, perm[1:]), b.constant(1, x.dtype))
+        if isinstance(count := x.dims[along], int) and 0 < count <= _MAX_FACTORS:
+            factors = b.results(Unstack(along, count), x)[::step]
+            products = list(accumulate([ones, *factors[:-1]] if self.exclusive else factors, functools.partial(b, Mul)))
+            return b(Stack(along), *products[::step])
+
+        rows = b(Transpose(perm), x)
+        rows = vectors.take(b, rows, 0, step=-1) if self.reverse else rows
+
+        def multiply(b: Builder, index: Value, carried: Sequence[Value]) -> Trip:
+            product = b(Mul, carried[0], b(Gather(0), rows, index))
+            return Trip([product], carried if self.exclusive else [product])
+
+        running = b.results(Repeat(multiply, (ones.type,)), vectors.size_of(b, rows, 0), None, ones)[1]
+        running = vectors.reshape(b, running, vectors.shape_of(b, rows))  # A loop of no trips loses the other sizes.
+        return b(Transpose(inverse(perm)), vectors.take(b, running, 0, step=-1) if self.reverse else running)
 
 
 class CumLogSumExp(Cumulative):

@@ -1,4 +1,4 @@
-"""Sampling images at positions that are data, and choosing among boxes.
+"""Sampling images at positions that are data.
 
 Each `_sample` method takes arrays or traced values, so it is both the evaluator and the decomposition.
 """
@@ -7,30 +7,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gir import dtypes, sizes
-from gir.errors import known, require
+from gir import dtypes
+from gir.errors import require
 from gir.ir.types import Type, unknown_shape
-from gir.ops import elementwise as ops
-from gir.ops import vectors
 from gir.ops.array_syntax import count_to, length, traced
 from gir.ops.base import Lane, Op
 from gir.ops.elementwise.base import as_dtype, at_least_single
-from gir.ops.indexing import Concat, Gather
-from gir.ops.padding import Pad
 from gir.ops.resize import interpolation_weight
-from gir.ops.shapes import Unsqueeze
 from gir.ops.spatial import to_channels_first, to_channels_last
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
     from gir.rewrite.builder import Builder
-
-_MAX_LISTS = 128  # How many batch entries times classes are worth spelling out.
 
 
 class Sampling(Op):
@@ -58,6 +52,12 @@ def _neighbours(mode: str, position: Any) -> list[tuple[Any, Any]]:
     below = np.floor(position)
     offsets = (0, 1) if mode == "linear" else (-1, 0, 1, 2)
     return [(below + i, interpolation_weight(mode, np.abs(below + i - position), -0.75)) for i in offsets]
+
+
+def _rounded_outwards(position: Any) -> Any:
+    """To the nearest whole number, and from halfway away from 0."""
+    below = np.floor(position)
+    return np.where((position - below > 0.5) | ((position - below == 0.5) & (position > 0)), below + 1, below)
 
 
 def _blend(images: Any, which: Any, neighbours: Sequence[list[tuple[Any, Any]]]) -> Any:
@@ -139,6 +139,7 @@ class CropAndResize(Sampling):
     """Operands: NHWC data, boxes (y1, x1, y2, x2) from 0 to 1, each box's image, and the size of a crop."""
 
     extrapolation: float
+    nearest: bool = False
 
     def infer(self, x: Value, boxes: Value, which: Value, size: Value) -> Type:
         return Type(dtypes.float32, (boxes.dims[0], *(size.as_shape() or unknown_shape(2)), x.dims[3]))
@@ -151,65 +152,63 @@ class CropAndResize(Sampling):
             index = count_to(size[axis].astype(np.int64)).astype(np.float32)
             spread = start * last + index * ((end - start) * last / np.maximum(count - 1, 1))
             position = np.expand_dims(np.where(count > 1, spread, 0.5 * (start + end) * last), (2 - axis,))
-            neighbours.append(_neighbours("linear", position))
+            neighbours.append([(_rounded_outwards(position), 1)] if self.nearest else _neighbours("linear", position))
             inside.append((position >= 0) & (position <= last))
         crops = _blend(x.astype(np.float32), np.expand_dims(which.astype(np.int64), (1, 2)), neighbours)
         return np.where(np.expand_dims(inside[0] & inside[1], (3,)), crops, np.float32(self.extrapolation))
 
 
-class SuppressOverlaps(Op):
-    """Non-maximum suppression, which gives the int32 indices of the boxes that are kept.
+class ProjectiveTransform(Sampling):
+    """Operands: NHWC data, transforms for each image or one for all, the new height and width, and a fill value.
 
-    Operands: boxes as corners, scores, then scalars: how many to keep, the overlap that suppresses, the lowest score.
+    A transform is a 3 by 3 matrix without its last entry, which is 1. It takes a new pixel's (x, y, 1) to its source.
     """
 
-    def infer(self, *operands: Any) -> Type:
-        return Type(dtypes.int32, (sizes.unknown(),))
+    outside: str  # What lies beyond the edges: the constant fill, the nearest pixel, or the image to reflect or wrap.
+    nearest: bool = False
 
+    def infer(self, x: Value, transforms: Value, size: Value, fill: Value) -> Type:
+        batch, _, _, channels = x.shape or unknown_shape(4)
+        return Type(x.dtype, (batch, *(size.as_shape() or unknown_shape(2)), channels))
 
-class SuppressOverlapsAndCount(Op):
-    """The same, followed by the boxes' scores if `with_scores`, and by how many are kept.
+    def lanes(self, x: Value, transforms: Value, *others: Any) -> list[Lane]:
+        return [Lane((0, 0), (0,), broadcasts=(1,))]
 
-    If `padded`, zeros fill the indices and the scores up to the limit.
-    """
+    def _sample(self, x: Any, transforms: Any, size: Any, fill: Any) -> Any:
+        rows, columns = (count_to(size[axis].astype(np.int64)).astype(np.float32) for axis in range(2))
+        rows, m = np.expand_dims(rows, (1,)), [np.expand_dims(transforms.take(i, 1), (1, 2)) for i in range(8)]
+        depth = m[6] * columns + m[7] * rows + 1
+        height, width = (length(x, axis).astype(np.float32) for axis in (1, 2))
+        down = self._inside((m[3] * columns + m[4] * rows + m[5]) / depth, height)
+        across = self._inside((m[0] * columns + m[1] * rows + m[2]) / depth, width)
+        which, fill = np.expand_dims(count_to(length(x, 0)), (1, 2)), fill.astype(x.dtype)
 
-    with_scores: bool
-    padded: bool
+        def read(row: Any, column: Any) -> Any:
+            exists = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+            return np.where(np.expand_dims(exists, (3,)), _blend(x, which, [[(row, 1)], [(column, 1)]]), fill)
 
-    def infer(self, boxes: Value, scores: Value, most: Value, *thresholds: Value) -> list[Type]:
-        shape = (self.padded and most.as_shape()) or unknown_shape(1)
-        return [Type(dtypes.int32, shape), *[Type(scores.dtype, shape)] * self.with_scores, Type(dtypes.int32, ())]
+        def between(position: Any, at: Callable[[Any], Any]) -> Any:
+            below = np.floor(position)
+            before, after = (np.expand_dims(weight, (3,)) for weight in (below + 1 - position, position - below))
+            return before * at(below).astype(np.float32) + after * at(below + 1).astype(np.float32)
 
-    def decompose(self, b: Builder, boxes: Value, scores: Value, most: Value, *thresholds: Value) -> list[Value]:
-        kept = b(SuppressOverlaps, boxes, scores, most, *thresholds)
-        results, count = [kept, *[b(Gather(0), scores, kept)] * self.with_scores], vectors.size_of(b, kept, 0)
-        if self.padded:
-            missing = b(ops.Sub, vectors.cast(b, most, dtypes.int64), count)
-            results = [b(Pad, x, b(Unsqueeze((0,)), vectors.vector(b, 0, missing))) for x in results]
-        return [*results, vectors.cast(b, count, dtypes.int32)]
+        if self.nearest:
+            pixels = read(_rounded_outwards(down), _rounded_outwards(across))
+        else:
+            pixels = between(down, lambda row: between(across, partial(read, row))).astype(x.dtype)
+        return np.where(np.expand_dims(depth == 0, (3,)), fill, pixels)
 
-
-class SuppressOverlapsByClass(Op):
-    """The same for each batch entry and class, with optional limits. It gives rows of (batch entry, class, box)."""
-
-    centred: bool = False  # Boxes are given by their centres and sizes.
-
-    def infer(self, *operands: Any) -> Type:
-        return Type(dtypes.int64, (sizes.unknown(), 3))
-
-    def decompose(self, b: Builder, boxes: Value, scores: Value, *limits: Any) -> Value:
-        batch, classes = known(Type(shape=scores.dims[:2]).static_shape, "the number of batch entries and classes")
-        require(0 < batch * classes <= _MAX_LISTS, "it has too many batch entries and classes")
-        defaults = (b.constant(0), b.constant(0, dtypes.float32), b.constant(-math.inf, dtypes.float32))
-        most, *thresholds = (vectors.reshape(b, x or default) for x, default in itertools.zip_longest(limits, defaults))
-        most = b(ops.Cast(dtypes.int32), b(ops.Maximum, b(ops.Minimum, most, sizes.MAX_SIZE), 0))
-        if self.centred:
-            centres, halves = vectors.take(b, boxes, 2, 0, 2), b(ops.Mul, vectors.take(b, boxes, 2, 2), 0.5)
-            boxes = b(Concat(2), b(ops.Sub, centres, halves), b(ops.Add, centres, halves))
-        rows = []
-        for entry, label in itertools.product(range(batch), range(classes)):
-            own_boxes, own_scores = (b(Gather(0), x, b.constant(entry)) for x in (boxes, scores))
-            kept = b(SuppressOverlaps, own_boxes, b(Gather(0), own_scores, b.constant(label)), most, *thresholds)
-            column = b(Unsqueeze((1,)), b(ops.Cast(dtypes.int64), kept))
-            rows.append(b(ops.Add, b(Pad, column, [[0, 0], [2, 0]]), [entry, label, 0]))
-        return b(Concat(0), *rows) if len(rows) > 1 else rows[0]
+    def _inside(self, position: Any, size: Any) -> Any:
+        if self.outside == "constant":
+            return position
+        moved = position
+        if self.outside == "wrap":
+            turns = np.floor(np.abs(position) / np.maximum(size - 1, 1))
+            moved = np.where(position < 0, position + size * (turns + 1), position - size * turns)
+        elif self.outside == "reflect":
+            period = 2 * size
+            phase = np.abs(position) - period * np.floor(np.abs(position) / period)
+            before = np.where(phase > size, period - phase, phase - 1)
+            moved = np.where(position < 0, before, np.where(phase >= size, period - phase - 1, phase))
+        moved = np.where((position < 0) | (position > size - 1), moved, position)
+        return np.minimum(np.maximum(moved, 0), size - 1)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops import reduction  # noqa: F401  (Its emitters come first, so that they are tried last.)
 from gir.dialects.onnx.ops.windows import auto_pad_is_reliable, emits_spatial, read_window, window_attrs
 from gir.errors import known, require
 from gir.ir.node import Value
+from gir.ops.pool_indices import MaxPoolWithIndices, MaxUnpool
 from gir.ops.pooling import AveragePool, LpPool, MaxPool, Pool
 from gir.ops.reduction import ReduceL1, ReduceL2, ReduceMax, ReduceMean, Reduction
 from gir.rewrite.builder import Builder
@@ -46,9 +49,15 @@ def _has_disputed_window(op: Pool, space: Sequence[Dim]) -> bool:
 
 @onnx.views("MaxPool")
 def _max_pool(n: Reading) -> View:
-    n.ignore("storage_order")
-    require(len(n.node.outputs) == 1, "it also gives indices")
-    return _view(n, MaxPool)
+    by_columns, (pool, x) = bool(n.get("storage_order")), _view(n, MaxPool)
+    if len(n.node.outputs) == 1:
+        return pool, x
+    assert isinstance(pool, MaxPool)
+    return MaxPoolWithIndices(pool, _index_order(pool, by_columns)), x
+
+
+def _index_order(pool: Pool, by_columns: bool) -> tuple[int, ...]:
+    return 0, 1, *pool.spatial_axes(pool.rank)[:: -1 if by_columns else 1]
 
 
 onnx.views("AveragePool")(lambda n: _view(n, AveragePool, counts_padding=bool(n.get("count_include_pad"))))
@@ -57,6 +66,19 @@ onnx.views("LpPool")(lambda n: _view(n, LpPool, p=n["p"]))
 
 @emits_spatial(MaxPool, AveragePool, LpPool)
 def _emit_pool(b: Builder, op: Pool, x: Value) -> Value:
+    return b.native(op.name, x, **_pool_attrs(b, op, x))
+
+
+@onnx.emits(MaxPoolWithIndices)
+def _emit_pool_with_indices(b: Builder, op: MaxPoolWithIndices, x: Value) -> list[Value]:
+    by_columns = op.order != _index_order(op.pool, False)
+    if op.pool.channels_last or op.order != _index_order(op.pool, by_columns) or op.dtype is not dtypes.int64:
+        return op.by_way_of(b, x, channels_last=False)
+    attrs = _pool_attrs(b, op.pool, x) | {"storage_order": by_columns or None}
+    return b.native_node("MaxPool", [x], attrs, outputs=2).outputs
+
+
+def _pool_attrs(b: Builder, op: Pool, x: Value) -> dict[str, Any]:
     if b.opset < 22 and _has_disputed_window(op, op.space_of(x)):
         tight = op.tightened(op.space_of(x))
         require(isinstance(op, MaxPool) or tight.padding == op.padding, "this opset counts its last window differently")
@@ -66,7 +88,15 @@ def _emit_pool(b: Builder, op: Pool, x: Value) -> Value:
         attrs["count_include_pad"] = op.counts_padding or None
     if isinstance(op, LpPool):
         attrs["p"] = op.p
-    return b.native(op.name, x, ceil_mode=op.ceil_mode or None, **attrs)
+    return {"ceil_mode": op.ceil_mode or None, **attrs}
+
+
+@onnx.views("MaxUnpool")
+def _max_unpool(n: Reading) -> View:
+    kernel = n["kernel_shape"]
+    strides, pads = n.get("strides") or (1,) * len(kernel), n.get("pads") or (0, 0) * len(kernel)
+    require(len(kernel) == len(strides) == len(pads) / 2, "its window is malformed")
+    return MaxUnpool(kernel, strides, tuple(map(operator.add, pads, pads[len(kernel) :]))), n[0], n[1], n.get(2)
 
 
 @onnx.views("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

@@ -7,8 +7,10 @@ from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.elementwise import element_type
 from gir.errors import require
-from gir.ir.node import Value
-from gir.ops.random import InferenceDropout, Random, RandomLike
+from gir.ir.node import Node, Value
+from gir.ops import vectors
+from gir.ops.padding import Pad
+from gir.ops.random import InferenceDropout, Multinomial, Random, RandomLike
 from gir.ops.shapes import Fill
 from gir.ops.sources import Identity
 from gir.rewrite.builder import Builder
@@ -39,6 +41,25 @@ def _emit_random(b: Builder, op: Random, shape: Value, *parameters: Value) -> Va
         return b.native(op_type, shape=shape.ints(), dtype=op.dtype, **attrs)
     require(b.lowering, "its shape is not constant")
     return b.native(f"{op_type}Like", b(Fill, shape, b.constant(0, op.dtype)), dtype=op.dtype, **attrs)
+
+
+@onnx.views("Multinomial")
+def _multinomial(n: Reading) -> View:
+    op = Multinomial(element_type(n["dtype"]), seeded=n.get("seed") is not None)
+    return op, n[0], n.literal(n["sample_size"], dtypes.int32)
+
+
+@onnx.emits(Multinomial)
+def _emit_multinomial(b: Builder, op: Multinomial, logits: Value, count: Value) -> Value:
+    require(not op.seeded, "another runtime would draw other numbers from its seed")
+    require(count.item() > 0, "it draws nothing")
+    return b.native("Multinomial", vectors.cast(b, logits, dtypes.float32), dtype=op.dtype, sample_size=count.item())
+
+
+@onnx.works_around("draw_for_no_rows")
+def _draw_for_a_spare_row(b: Builder, node: Node) -> Value:
+    logits, count = node.operands
+    return vectors.take(b, b(node.op, b(Pad, logits, [[0, 1], [0, 0]]), count), 0, 0, -1)
 
 
 @onnx.views("Dropout")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ir.node import Value
 from gir.ops.elementwise import Add, Mul
-from gir.ops.random import Random
+from gir.ops.random import Multinomial, Random
 from gir.rewrite.builder import Builder
 
 _OP_TYPES = {
@@ -33,3 +33,20 @@ def _emit_random(b: Builder, op: Random, shape: Value, *parameters: Value) -> Va
     draws = b.native(_OP_TYPES[op.distribution], shape, dtype=op.dtype)
     draws = draws if op.scale == 1 else b(Mul, draws, op.scale)
     return draws if op.offset == 0 else b(Add, draws, op.offset)
+
+
+@tf.views("Multinomial")
+def _multinomial(n: Reading) -> View:
+    seeds = n["seed"], n["seed2"]
+    return Multinomial(n["output_dtype"], any(seeds)), n[0], n[1]
+
+
+@tf.views("StatelessMultinomial")
+def _stateless_multinomial(n: Reading) -> View:
+    raise Decline("another runtime would draw other numbers from its seed; tf.random.categorical with no seed converts")
+
+
+@tf.emits(Multinomial)
+def _emit_multinomial(b: Builder, op: Multinomial, logits: Value, count: Value) -> Value:
+    require(not op.seeded, "another runtime would draw other numbers from its seed")
+    return b.native("Multinomial", logits, count, output_dtype=op.dtype)

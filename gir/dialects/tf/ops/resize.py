@@ -11,6 +11,7 @@ from gir.ir.node import Value
 from gir.ops import vectors
 from gir.ops.elementwise import Mul
 from gir.ops.indexing import Gather
+from gir.ops.resampling import FILTERS, AreaResampling, CubicResampling, ScaleAndTranslate
 from gir.ops.resize import Resize
 from gir.rewrite.builder import Builder
 
@@ -24,6 +25,15 @@ _SAMPLING = {
     (_LINEAR, True, False): ("align_corners", Resize.rounding),
     (_LINEAR, False, True): ("half_pixel", Resize.rounding),
 }
+
+tf.maps(CubicResampling, "ResizeBicubic", align_corners="align_corners", half_pixel="half_pixel_centers")
+tf.maps(AreaResampling, "ResizeArea", align_corners="align_corners")
+
+
+@tf.views("ScaleAndTranslate")
+def _scale_and_translate(n: Reading) -> View:
+    require(n["kernel_type"].lower() in FILTERS, "its kernel is not known")
+    return ScaleAndTranslate(n["kernel_type"].lower(), n["antialias"]), *n.inputs
 
 
 @tf.views(_NEAREST, _LINEAR)

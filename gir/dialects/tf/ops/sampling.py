@@ -1,32 +1,23 @@
-"""Sampling images, and choosing among boxes."""
+"""Sampling images."""
 
 from __future__ import annotations
-
-import math
 
 from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.errors import require
-from gir.ops.sampling import CropAndResize, SuppressOverlaps, SuppressOverlapsAndCount
-
-tf.maps(SuppressOverlaps, "NonMaxSuppressionV3")
-
-
-@tf.views("NonMaxSuppression", "NonMaxSuppressionV2")
-def _old_suppression(n: Reading) -> View:
-    overlap = n.get(3) or n.literal(n["iou_threshold"], dtypes.float32)
-    return SuppressOverlaps(), n[0], n[1], n[2], overlap, n.literal(-math.inf, overlap.dtype)
-
-
-@tf.views("NonMaxSuppressionV4", "NonMaxSuppressionV5")
-def _counted_suppression(n: Reading) -> View:
-    softness = n.get(5)
-    require(softness is None or softness.item() == 0, "it lowers the scores of overlapping boxes")
-    return SuppressOverlapsAndCount(softness is not None, n["pad_to_max_output_size"]), *n.inputs[:5]
+from gir.ops.sampling import CropAndResize, ProjectiveTransform
 
 
 @tf.views("CropAndResize")
 def _crop_and_resize(n: Reading) -> View:
-    require(n["method"] == "bilinear", "it is not bilinear")
-    return CropAndResize(n["extrapolation_value"]), *n.inputs
+    require(n["method"] in ("bilinear", "nearest"), "its method is not known")
+    return CropAndResize(n["extrapolation_value"], n["method"] == "nearest"), *n.inputs
+
+
+@tf.views("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def _projective_transform(n: Reading) -> View:
+    require(n["interpolation"] in ("BILINEAR", "NEAREST"), "its interpolation is not known")
+    require(n["fill_mode"] in ("CONSTANT", "NEAREST", "REFLECT", "WRAP"), "its fill mode is not known")
+    op = ProjectiveTransform(n["fill_mode"].lower(), n["interpolation"] == "NEAREST")
+    return op, n[0], n[1], n[2], n.get(3) or n.literal(0, dtypes.float32)
