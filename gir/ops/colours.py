@@ -46,7 +46,7 @@ def _pure_colour(hue: Any) -> list[Any]:
 
 class Recolouring(ArrayFormula, LikeOperand):
     flops_per_element: ClassVar[int] = 8
-    image_axes: ClassVar[tuple[int, ...]] = (-1,)  # Those along which an element depends on others.
+    image_axes: ClassVar[tuple[int, ...]] = (-1,)  # Those of what it treats as a whole.
 
     def flops(self, result: Value, *operands: Any) -> Dim:
         return self.flops_per_element * sizes.product(result.dims)
@@ -94,7 +94,7 @@ class AdjustContrast(Recolouring):
     """Multiplies each pixel's distance from the mean of its image and channel."""
 
     flops_per_element = 4
-    image_axes = (-3, -2)
+    image_axes = (-3, -2, -1)
 
     def evaluate(self, x: Any, factor: Any) -> Any:
         wide, count = x.astype(np.float32), length(x, -3) * length(x, -2)

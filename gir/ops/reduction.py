@@ -320,6 +320,7 @@ class CumProd(Cumulative):
         """A factor at a time. Logarithms lose signs and digits, and products in another order overflow elsewhere."""
         with suppress(Decline):
             return in_wider_type(b, self, x, axis, data=slice(1))[0]
+        require(axis.tensor is not None, "its axis is not a constant")
         along, step = normalize_axis(axis.item(), x.rank), -1 if self.reverse else 1
         perm = (along, *(other for other in range(x.rank) if other != along))
         ones = b(Fill, vectors.sizes_of(b, x, perm[1:]), b.constant(1, x.dtype))

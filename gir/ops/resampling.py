@@ -180,11 +180,11 @@ class ScaleAndTranslate(Resampling):
     def _table(self, old: Any, new: Any, *entries: Any) -> tuple[Any, Any]:
         (scale, shift), (radius, weight) = entries, FILTERS[self.filter]
         step = 1 / scale
-        width = np.maximum(step, 1) if self.antialias else np.float32(1)
-        centres, reach = (_column(new) + 0.5) * step - step * shift, radius * width
+        width, narrowing = (np.maximum(step, 1), np.minimum(1 / step, 1)) if self.antialias else (1, 1)
+        centres, reach = (_column(new) + 0.5) * step - step * shift, np.float32(radius) * width
         inside = (centres >= 0) & (centres <= old)
         first = np.where(inside, np.minimum(np.maximum(np.ceil(centres - reach - 0.5), 0), old - 1), 0)
         last = np.minimum(np.maximum(np.floor(centres + reach - 0.5), 0), old - 1)
         places = first + _up_to(np.minimum(2 * np.ceil(reach) + 1, old))
-        weights = weight(np.abs((places + 0.5 - centres) * (1 / width)))
+        weights = weight(np.abs((places + 0.5 - centres) * narrowing))
         return np.minimum(places, old), _normalized(np.where(inside & (places <= last), weights, 0))

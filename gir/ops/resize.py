@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CROP = "tf_crop_and_resize"
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_HALFWAY_SLACK = 1e-6  # ONNX Runtime takes a position that is this close for halfway.
 _TRIAL_SIZES = (1, 2, 3, 7, 1000, 4099)
 
 
@@ -127,7 +128,7 @@ class Resize(Spatial):
             news = [np.floor(old * scales[i]) for i, old in enumerate(olds)]
         else:
             news = [new[i].astype(np.float32) for i in range(len(olds))]
-            scales = [size / old for size, old in zip(news, olds, strict=True)]
+            scales = [self._quotient(size, old) for size, old in zip(news, olds, strict=True)]
         if self.aspect != "stretch":
             offered = np.stack(scales, 0)
             scales = [offered.min() if self.aspect == "not_larger" else offered.max()] * len(olds)
@@ -152,25 +153,33 @@ class Resize(Spatial):
         """Where each element of the result lies in the data, along one axis."""
         index, gaps = count_to(new.astype(np.int64)).astype(np.float32), np.maximum(new - 1, 1)
         if self.coordinates == "align_corners":
-            return index * ((old - 1) / gaps) if self.steps else index * (old - 1) / gaps
+            return index * ((old - 1) / gaps) if self.steps else self._quotient(index * (old - 1), gaps)
         if self.coordinates == CROP:
             start, end = ends or (0, 1)
             spread = start * (old - 1) + index * (end - start) * (old - 1) / gaps
             return np.where(new > 1, spread, 0.5 * (start + end) * (old - 1) + 0 * index)
         if self.coordinates != "asymmetric":
             index = index + 0.5
-        positions = index * (old / new) if self.steps else index / scale
+        positions = index * (old / new) if self.steps else self._quotient(index, scale)
         if self.coordinates == "half_pixel_symmetric":
             return old / 2 * (1 - new / (scale * old)) + positions - 0.5
         if self.coordinates == "pytorch_half_pixel":
             return np.where(new > 1, positions - 0.5, 0)
         return positions - 0.5 if self.coordinates == "half_pixel" else positions
 
+    def _quotient(self, x: Any, divisor: Any) -> Any:
+        """Of numbers that are not negative, where the last digit may pick a neighbour.
+
+        TensorFlow's optimizer multiplies by the reciprocal of a constant divisor, so this one does not look constant.
+        """
+        return x / (np.minimum(divisor, divisor + x) if self.mode == "nearest" else divisor)
+
     def _rounded(self, positions: Any) -> Any:
         if self.rounding in ("floor", "ceil"):
             return np.floor(positions) if self.rounding == "floor" else np.ceil(positions)
         below = np.floor(positions)
-        up = positions - below > 0.5 if self.rounding == "round_prefer_floor" else positions - below >= 0.5
+        past_half, slack = positions - below - 0.5, 0.0 if self.steps else _HALFWAY_SLACK
+        up = past_half > slack if self.rounding == "round_prefer_floor" else past_half >= -slack
         return np.where(up, below + 1, below)
 
     def _sample(self, x: Any, axis: int, positions: Any, last: Any, scale: Any) -> Any:

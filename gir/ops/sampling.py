@@ -142,7 +142,8 @@ class CropAndResize(Sampling):
     nearest: bool = False
 
     def infer(self, x: Value, boxes: Value, which: Value, size: Value) -> Type:
-        return Type(dtypes.float32, (boxes.dims[0], *(size.as_shape() or unknown_shape(2)), x.dims[3]))
+        (count, _), (_, _, _, channels) = boxes.shape or unknown_shape(2), x.shape or unknown_shape(4)
+        return Type(dtypes.float32, (count, *(size.as_shape() or unknown_shape(2)), channels))
 
     def _sample(self, x: Any, boxes: Any, which: Any, size: Any) -> Any:
         neighbours, inside = [], []

@@ -123,21 +123,23 @@ class SuppressOverlapsSoftly(SuppressOverlapsAndCount):
 
     def _kept(self, b: Builder, boxes: Value, scores: Value, *limits: Value) -> list[Value]:
         require(scores.dtype is dtypes.float32, f"gir does not model how it rounds scores of {scores.dtype}")
+        boxes, scores = vectors.reshape(b, boxes, -1, 4), vectors.reshape(b, scores, -1)  # Their ranks may be open.
         most, overlap, lowest, sigma = (traced(b, limit) for limit in limits)
         candidates = traced(b, b(Squeeze((1,)), b(NonZero, b(ops.Greater, scores, lowest.value))))
         given, measures = traced(b, scores)[candidates], _measured(traced(b, boxes)[candidates])
         count = length(given, 0)
         rate, too_much = np.where(sigma > 0, -0.5 / sigma, 0), np.where(sigma > 0, math.inf, overlap)
-        outer = [x.value for x in (count_to(count), rate, too_much, lowest, *measures)]
+        fixed: list[Any] = [count_to(count), rate, too_much, lowest, *measures]
+        outer = [x.value for x in fixed]
 
         def keep_best(b: Builder, trip: Value, carried: Sequence[Value]) -> Trip:
             # A negative score rises as it is scaled, but keeps its rank. What is out of the running ranks at -∞.
+            ranks: Any
             current, ranks, places, rate, too_much, lowest, *measures = (traced(b, x) for x in (*carried, *outer))
             best = traced(b, b(ArgMax(0), ranks.value))
             overlaps = _overlaps(measures, best)
             scaled = current * np.exp(rate * overlaps * overlaps)
-            ranks = np.minimum(ranks, scaled)
-            ranks = np.where((places == best) | (overlaps > too_much), -math.inf, ranks)
+            ranks = np.where((places == best) | (overlaps > too_much), -math.inf, np.minimum(ranks, scaled))
             return Trip([scaled.value, ranks.value], [best.value, current[best].value], (ranks.max() > lowest).value)
 
         loop = Repeat(keep_best, (Type(dtypes.float32, unknown_shape(1)),) * 2)
@@ -229,7 +231,7 @@ class BestDetections(Suppression):
         taken = np.minimum(total, room)
         best = row_at(traced(b, b.results(TopK(1), found_scores[row_at(count_to(room))].value, taken.value)[1]))
         is_filled = count_to(taken) < ends - starts
-        tables = [np.where(np.expand_dims(is_filled, (2,)), found_boxes[best], 0)]
+        tables: list[Any] = [np.where(np.expand_dims(is_filled, (2,)), found_boxes[best], 0)]
         tables += [np.where(is_filled, x[best], 0) for x in (found_scores, found_classes)]
         counts = np.minimum(ends - starts, total).reshape(batch).astype(np.int32)
         return [*(_lengthened(b, x.value, 1, (total - taken).value) for x in tables), counts.value]
@@ -252,13 +254,13 @@ def _survivors(boxes: Traced, scores: Traced, most: Traced, *thresholds: Value) 
     return [image, own_box, scores.reshape(-1)[(group * sharing + member) * count + box], label.astype(np.float32)]
 
 
-def _runs(owners: Traced, count: Traced) -> list[Any]:
+def _runs(owners: Any, count: Any) -> list[Any]:
     """Where each of so many owners' entries start and end in a sorted vector. One that has none gets 0 and 0."""
     b, places = owners.b, count_to(length(owners, 0))
     fenced = traced(b, vectors.vector(b, -1, owners.value, -1))
-    zeros = b(Fill, vectors.vector(b, (count + 1).value), b.constant(0))
+    zeros = b(Fill, vectors.vector(b, (count + 1).value), b.constant(0))  # A spare one takes all inner places.
     bounds = []
     for neighbours, bound in ((fenced[places], places), (fenced[places + 2], places + 1)):
-        targets = np.expand_dims(np.where(neighbours == owners, count, owners), (1,))  # The last entry takes the rest.
+        targets: Any = np.expand_dims(np.where(neighbours == owners, count, owners), (1,))
         bounds.append(traced(b, vectors.take(b, b(ScatterND, zeros, targets.value, bound.value), 0, 0, -1)))
     return bounds

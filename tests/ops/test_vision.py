@@ -100,6 +100,22 @@ def test_onnx_resizing_between_free_sizes(attributes):
     check(model, *({"x": uniform(2, 3, 9, 14), "s": np.array([2, 3, *new])} for new in [(4, 31), (20, 5)]))
 
 
+@pytest.mark.parametrize("coordinates", ["align_corners", "asymmetric", "half_pixel"])
+def test_the_nearest_neighbour_survives_tensorflows_optimizer(coordinates):
+    body = f'y = Resize<coordinate_transformation_mode="{coordinates}">(x, , , s)'
+    model = onnx_model(f"g (float[1,1,h,w] x) => (float[1,1,13,42] y) {{ {body} }}", s=[1, 1, 13, 42])
+    check(model, *({"x": random(1, 1, size, size)} for size in range(1, 30)))
+
+
+def test_a_filter_ends_where_tensorflows_does():
+    def build(tf, x, size):
+        return tf.compat.v2.image.resize(x, size, "gaussian", antialias=True)
+
+    sizes = itertools.product(range(5, 30, 2), (3, 6, 9))
+    feed_sets = ({"x": uniform(1, old, old + 1, 3), "size": I32([new, new])} for old, new in sizes)
+    check(tf_graph(build, x=FREE_IMAGES, size=(I32, [2])), *feed_sets)
+
+
 # Sampling and colours
 
 
@@ -314,3 +330,32 @@ def test_running_products(dtype, is_free):
     empty = [{"x": x[:, :0]}, {"x": x[:0]}] * is_free
     operators = check(tf_graph(build, x=(dtype, [None] * 3 if is_free else x.shape)), {"x": x}, *empty)
     assert ("Loop" in operators) == is_free
+
+
+# Under optimization
+
+ON_ONE_IMAGE = {
+    "ScaleAndTranslate": lambda tf, x: tf.compat.v2.image.resize(x, [5, 13], "lanczos3"),
+    "AdjustContrastv2": lambda tf, x: tf.image.adjust_contrast(x, 2.0),
+    "MaxPoolWithArgmax": lambda tf, x: tf.compat.v2.nn.max_pool_with_argmax(x, 3, 2, "SAME")[1],
+    "CombinedNonMaxSuppression": lambda tf, x: tf.image.combined_non_max_suppression(x[:, :, :1], x[:, :, 1], 3, 5)[0],
+}
+
+
+@pytest.mark.parametrize("op_type", ON_ONE_IMAGE)
+def test_a_batch_passes_through(op_type):
+    x = uniform(3, 9, 8, 4)
+    graph = tf_graph(ON_ONE_IMAGE[op_type], x=x[:1])
+    gir.optimize(model := gir.load(graph), outputs=["y"], input_shapes={"x": ["n", 9, 8, 4]})
+    assert op_type in {node.op_type for node in model.graph.nodes}
+    original = runner(graph)
+    assert_same(run(gir.to_message(model), {"x": x}), [np.concatenate([original({"x": row[None]})[0] for row in x])])
+
+
+def test_constants_fold_unless_the_order_of_ties_is_open():
+    def build(tf):
+        x = tf.constant(uniform(1, 9, 8, 4))
+        kept = tf.image.non_max_suppression(boxes_in(30), np.round(random(30)), 9, 0.2)
+        return [kept, *(operation(tf, x) for operation in ON_ONE_IMAGE.values())]
+
+    assert check_optimize(tf_graph(build), {}).keys() - {"Const", "Identity"} == {"CombinedNonMaxSuppression"}

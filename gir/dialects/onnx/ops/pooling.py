@@ -49,11 +49,9 @@ def _has_disputed_window(op: Pool, space: Sequence[Dim]) -> bool:
 
 @onnx.views("MaxPool")
 def _max_pool(n: Reading) -> View:
-    by_columns, (pool, x) = bool(n.get("storage_order")), _view(n, MaxPool)
-    if len(n.node.outputs) == 1:
-        return pool, x
+    by_columns, pool = bool(n.get("storage_order")), _view(n, MaxPool)[0]
     assert isinstance(pool, MaxPool)
-    return MaxPoolWithIndices(pool, _index_order(pool, by_columns)), x
+    return pool if len(n.node.outputs) == 1 else MaxPoolWithIndices(pool, _index_order(pool, by_columns)), n[0]
 
 
 def _index_order(pool: Pool, by_columns: bool) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ onnx.maps(SuppressOverlapsByClass, "NonMaxSuppression", centred="center_point_bo
 @onnx.emits(SuppressOverlaps)
 def _emit_suppress_overlaps(b: Builder, op: SuppressOverlaps, boxes: Value, scores: Value, *limits: Value) -> Value:
     require(b.lowering, "ONNX suppresses overlaps by class")
+    require(boxes.dtype is dtypes.float32, f"ONNX measures overlaps in float32, and its boxes are {boxes.dtype}")
     most, *thresholds = (b(Unsqueeze((0,)), limit) for limit in limits)
     lists = b(Unsqueeze((0,)), boxes), b(Unsqueeze((0, 1)), scores)
     rows = b(SuppressOverlapsByClass(), *lists, vectors.cast(b, most, dtypes.int64), *thresholds)
