@@ -100,6 +100,11 @@ def combining_half_scatter(node: Node) -> bool:
     return node.attrs.get("reduction", "none") != "none" and operand(node).dtype in (dtypes.float16, dtypes.bfloat16)
 
 
+@kernels.refuses("Multinomial", "draws for no empty batch")
+def draw_for_no_rows(node: Node) -> bool:
+    return not sizes.differ(sizes_at(node, 0, slice(1))[0], 0)
+
+
 @kernels.refuses("Einsum", "wants every ellipsis to stand for equally many axes")
 def uneven_ellipses(node: Node) -> bool:
     terms = node.attrs["equation"].partition("->")[0].replace(" ", "").split(",")

@@ -66,6 +66,11 @@ def image_of_nothing(node: Node) -> Iterable[Dim]:
     return sizes_at(node, 0, slice(1, None))
 
 
+@kernels.needs_elements("MaxPoolWithArgmax", is_shortcut=True)
+def argmax_of_nothing(node: Node) -> Iterable[Dim]:
+    return sizes_at(node, 0, slice(None))
+
+
 # Grappler, which runs unless it is turned off
 
 _KEEP_VALUES = """Identity StopGradient Snapshot CheckNumerics EnsureShape Reshape ExpandDims Squeeze Transpose Reverse

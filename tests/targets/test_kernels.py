@@ -105,6 +105,11 @@ PROBES = {
     "negative_same_padding": lambda: (pool_with_gaps(18), {"x": IMAGE}, FAILS),
     "resize_with_axes": lambda: (*resize_with_axes(), FAILS),
     "combining_half_scatter": lambda: (*half_scatter(), FAILS),
+    "draw_for_no_rows": lambda: (
+        declared("float[?,3] x", "y = Multinomial(x)", "int32[?,1]"),
+        {"x": random(0, 3)},
+        FAILS,
+    ),
     "uneven_ellipses": lambda: (
         on_images('y = Einsum<equation="...a,...a->...a">(x, w)', w=random(4, 4)),
         {"x": IMAGE},
@@ -121,6 +126,10 @@ PROBES = {
     "interpolation_across_layouts": lambda: (resize_across_layouts(), {"x": IMAGE}, FAILS),
     "broadcast_of_many_axes": lambda: (*tf_case("a + b", a=ODD, b=EVEN), FAILS),
     "expansion_of_many_axes": lambda: (*tf_case("tf.broadcast_to(a, [2] * 6)", a=ODD), FAILS),
+    "argmax_of_nothing": lambda: (
+        *tf_case("tf.nn.max_pool_with_argmax(a, [1] * 4, [1] * 4, 'VALID')[1]", a=IMAGE[:0]),
+        FAILS,
+    ),
     "tile_of_uint16": lambda: (*tf_case("tf.tile(a, [2])", a=np.uint16([1, 2])), FAILS),
     "image_of_nothing": lambda: (*tf_case("tf.image.resize_bilinear(a, [2, 2])", a=random(1, 2, 2, 2)[..., :0]), FAILS),
     "broadcast_after_bias": lambda: (bias_then_column(), {"x": IMAGE}, FAILS),
