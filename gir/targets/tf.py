@@ -88,6 +88,8 @@ def new_axes_in_lite(node: Node) -> bool:
 @kernels.refuses("Abs", "cannot convert it to TFLite for int64", runs=True)
 def wide_abs_in_lite(node: Node) -> bool:
     return operand(node).dtype is dtypes.int64
+
+
 @kernels.needs_elements("MaxPoolWithArgmax", is_shortcut=True)
 def argmax_of_nothing(node: Node) -> Iterable[Dim]:
     return sizes_at(node, 0, slice(None))
