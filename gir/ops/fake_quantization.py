@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gir import dtypes
-from gir.errors import known, require
-from gir.ir.tensor import Array, Tensor
+from gir.ir.tensor import Array
 from gir.ir.types import Type
+from gir.ops import vectors
+from gir.ops.array_syntax import traced
 from gir.ops.base import Lane, Op, Perm, Permuted, Role, lanes_beside
 from gir.ops.elementwise import (
     Add,
@@ -28,6 +29,7 @@ from gir.ops.elementwise import (
     Where,
 )
 from gir.ops.elementwise.base import Composite, finite_range
+from gir.ops.levels import Scale, single
 from gir.ops.quantization import Dequantize
 from gir.ops.reduction import ReduceMax, ReduceMin
 
@@ -98,35 +100,43 @@ class SymmetricFakeQuantize(Simulated):
 
 
 class RangeDequantize(Op):
-    """From one of TensorFlow's quantized types, whose values span the range that two scalar operands give."""
+    """From one of TensorFlow's quantized types, whose values span the range that two scalar operands give.
+
+    With an `axis`, each entry of that has a range of its own.
+    """
 
     mode: str  # "MIN_COMBINED", "MIN_FIRST" or "SCALED"
     narrow: bool = False
+    axis: int | None = None
 
     foldable = False
 
     def infer(self, x: Value, low: Value, high: Value) -> Type:
         return Type(dtypes.float32, x.shape)
 
-    def _line(self, stored: np.dtype[Any], low: Array, high: Array) -> tuple[Any, Any]:
-        """The real value of one step, and of a stored zero."""
-        least, greatest = finite_range(dtypes.from_numpy(stored))
-        low, high = low.reshape(()), high.reshape(())
+    def _step(self, scale: Scale) -> Any:
+        if self.mode != "SCALED":
+            return scale.step
+        from_high = scale.high / scale.highest
+        return np.maximum(scale.low / (scale.lowest + self.narrow), from_high) if scale.lowest else from_high
+
+    def _reals(self, levels: Any, scale: Scale) -> Any:
+        if self.mode == "MIN_FIRST":
+            return scale.reals(levels)
         if self.mode == "SCALED":
-            return max(low / (least + self.narrow), high / greatest) if least else high / greatest, 0
-        scale = (high - low) / (greatest - least)
-        if self.mode == "MIN_FIRST" and scale:
-            low = np.copysign(np.floor(np.abs(low / scale) + 0.5), low) * scale
-        return scale, low - least * scale
+            return single(levels) * self._step(scale)
+        return (single(levels) - scale.lowest if scale.lowest else single(levels)) * scale.step + scale.low
 
     def evaluate(self, x: Array, low: Array, high: Array) -> Any:
-        scale, offset = self._line(x.dtype, low, high)
-        return x.astype(np.float32) * scale + offset
+        shape = () if self.axis is None else (-1, *[1] * (x.ndim - 1 - self.axis))
+        return self._reals(x, Scale(low.reshape(shape), high.reshape(shape), x.dtype))
 
-    def decompose(self, b: Builder, x: Value, low: Value, high: Value) -> Value:
-        tensor = known(x.tensor, "a quantized operand that is computed")
-        require(x.dtype.bits == 8, f"the target cannot dequantize {x.dtype}")
-        scale, offset = self._line(x.dtype.numpy, low.array(), high.array())
-        stored = b.constant(Tensor(dtypes.from_numpy(x.dtype.numpy), tensor.shape, tensor.numpy))
-        real = b(Dequantize(dtypes.float32), stored, b.constant(scale, dtypes.float32))
-        return b(Add, real, float(offset)) if offset else real
+    def decompose(self, b: Builder, x: Value, low: Value, high: Value) -> Any:
+        scale = Scale.along(b, low, high, x.dtype.numpy, x, self.axis)
+        if any(value.tensor is None for value in (x, low, high)) or x.dtype.bits > 8:
+            return self._reals(traced(b, x), scale).value
+        # Weights stay quantized.
+        step, offset = self._step(scale).value, self._reals(traced(b, b.constant(0, x.dtype)), scale).value
+        step = step if self.axis is None else vectors.reshape(b, step, -1)
+        real = b(Dequantize(dtypes.float32, 1 if self.axis is None else self.axis), x, step)
+        return b(Add, real, offset) if offset.array().any() else real

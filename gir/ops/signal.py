@@ -1,4 +1,4 @@
-"""Fourier transforms, and the parts of complex numbers."""
+"""Fourier transforms."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gir import dtypes
+from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ir.tensor import Array
-from gir.ir.types import Type, normalize_axis
+from gir.ir.types import Shape, Type, normalize_axis, unknown_shape
 from gir.ops import vectors
-from gir.ops.base import Op
-from gir.ops.elementwise import Add, Atan2, Elementwise, Mul, Sqrt, Square, Sub, at_least_single
+from gir.ops.base import Lane, Op, lanes_beside
+from gir.ops.complex_numbers import PART_DTYPES
+from gir.ops.elementwise import Add, Mul, Sub, at_least_single
 from gir.ops.indexing import Gather
 from gir.ops.shapes import Range, Unsqueeze
 from gir.sizes import Dim, unknown
@@ -23,71 +24,72 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 
-def _real_dtype(dtype: DType) -> DType:
-    return {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}.get(dtype, dtypes.unknown)
-
-
 def _length(operand: Value) -> Dim:
     return (operand.as_shape() or (unknown(),))[0]
 
 
-class ComplexPart(Elementwise):
-    """A real function of a complex number."""
+class Transform(Op):
+    """A Fourier transform over the last so many axes, to or from a complex element type."""
 
-    def result_dtype(self, x: Value, *others: Any) -> DType:
-        return _real_dtype(x.dtype)
+    axes: int = 1
 
-    def of_pair(self, b: Builder, real: Value, imaginary: Value) -> Value:
-        raise NotImplementedError
+    inverse = False
+
+    def flops(self, result: Value, x: Value, *others: Value) -> Dim:
+        """As for an FFT, if the lengths are known."""
+        signal = result if self.inverse else x
+        count = sizes.product(signal.dims[-self.axes :])
+        if not isinstance(count, int):
+            raise Decline("its length is not known")
+        on_reals = not signal.dtype.is_complex
+        return sizes.product(signal.dims) * 5 * (count - 1).bit_length() // (1 + on_reals)
+
+    @property
+    def last_axes(self) -> range:
+        return range(-self.axes, 0)
+
+    def lanes(self, x: Value, *others: Value) -> list[Lane]:
+        return lanes_beside(self.last_axes, x.rank)
+
+    def _shape(self, x: Value, lengths: Value, halves: bool) -> Shape | None:
+        *outer, last = lengths.as_shape() or unknown_shape(self.axes)
+        return x.shape and (*x.shape[: -self.axes], *outer, last // 2 + (last != 0) if halves else last)
 
 
-class RealPart(ComplexPart):
+class Spectrum(Transform):
+    """From complex numbers to complex numbers."""
+
+    inverse: bool = False
+
+    def infer(self, x: Value) -> Type:
+        return Type(x.dtype, x.shape)
+
     def evaluate(self, x: Array) -> Array:
-        return x.real
-
-    def of_pair(self, b: Builder, real: Value, imaginary: Value) -> Value:
-        return real
+        return (np.fft.ifftn if self.inverse else np.fft.fftn)(x, axes=self.last_axes) if x.size else x
 
 
-class ImaginaryPart(ComplexPart):
-    def evaluate(self, x: Array) -> Array:
-        return x.imag
-
-    def of_pair(self, b: Builder, real: Value, imaginary: Value) -> Value:
-        return imaginary
-
-
-class Magnitude(ComplexPart):
-    function = np.abs
-
-    def of_pair(self, b: Builder, real: Value, imaginary: Value) -> Value:
-        return b(Sqrt, b(Add, b(Square, real), b(Square, imaginary)))
-
-
-class Phase(ComplexPart):
-    def evaluate(self, x: Array) -> Any:
-        return np.angle(x)
-
-    def of_pair(self, b: Builder, real: Value, imaginary: Value) -> Value:
-        return b(Atan2, imaginary, real)
-
-
-class RealSpectrum(Op):
-    """The first half of the complex spectrum of the last axis, which is cut or padded to the given length."""
+class RealSpectrum(Transform):
+    """The spectrum of real numbers that are cut or padded to the given lengths. Of the last axis it has the first half."""
 
     dtype: DType
 
-    def infer(self, x: Value, length: Value) -> Type:
-        return Type(self.dtype, x.shape and (*x.shape[:-1], _length(length) // 2 + 1))
+    def infer(self, x: Value, lengths: Value) -> Type:
+        return Type(self.dtype, self._shape(x, lengths, halves=True))
 
-    def evaluate(self, x: Array, length: Array) -> Array:
-        return np.fft.rfft(x, length.item())
+    def evaluate(self, x: Array, lengths: Array) -> Array:
+        return np.fft.rfftn(x, lengths.tolist(), self.last_axes)
 
-    @staticmethod
-    def bases(length: int) -> tuple[Array, Array]:
-        """The matrices that take a signal to the real and imaginary parts of its spectrum."""
-        spectra = np.fft.rfft(np.eye(length))
-        return spectra.real, spectra.imag
+
+class RealSignal(Transform):
+    """The inverse of `RealSpectrum`, with the given lengths."""
+
+    inverse = True
+
+    def infer(self, x: Value, lengths: Value) -> Type:
+        return Type(PART_DTYPES.get(x.dtype, dtypes.unknown), self._shape(x, lengths, halves=False))
+
+    def evaluate(self, x: Array, lengths: Array) -> Array:
+        return np.fft.irfftn(x, lengths.tolist(), self.last_axes)
 
 
 class Fourier(Op):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.errors import require
+from gir.ir.node import Value
 from gir.ops.signal import Fourier, ShortTimeFourier
+from gir.rewrite.builder import Builder
 
 
 @onnx.views("DFT")
@@ -16,3 +18,12 @@ def _dft(n: Reading) -> View:
 
 
 onnx.maps(ShortTimeFourier, "STFT", onesided="onesided")
+
+
+@onnx.emits(Fourier)
+def _emit_dft(b: Builder, op: Fourier, x: Value, length: Value | None = None) -> Value:
+    require(b.opset >= 17, "at this length it needs the DFT of opset 17")
+    attrs = {"inverse": op.inverse, "onesided": op.onesided}
+    if b.opset < 20:
+        return b.native("DFT", x, length, axis=op.axis, **attrs)
+    return b.native("DFT", x, length, b.constant(op.axis), **attrs)

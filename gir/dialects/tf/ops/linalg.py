@@ -4,6 +4,7 @@ from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.errors import require
 from gir.ir.node import Value
+from gir.ops.complex_numbers import OnConjugates
 from gir.ops.linalg import Determinant, Einsum, MatMul
 from gir.rewrite.builder import Builder
 
@@ -21,8 +22,9 @@ def _matmul(n: Reading) -> View:
 def _batch_matmul(n: Reading) -> View:
     n.ignore("grad_x", "grad_y")
     require(n[0].dtype is n[1].dtype is n.get("Tout", n[0].dtype), "it mixes element types")
-    require(not (n[0].dtype.is_complex and (n["adj_x"] or n["adj_y"])), "it conjugates")
-    return MatMul(n["adj_x"], n["adj_y"]), n[0], n[1]
+    op = MatMul(n["adj_x"], n["adj_y"])
+    adjoints = (0,) * op.transpose_a + (1,) * op.transpose_b
+    return OnConjugates(op, adjoints) if n[0].dtype.is_complex and adjoints else op, n[0], n[1]
 
 
 @tf.emits(MatMul)

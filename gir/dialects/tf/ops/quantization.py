@@ -31,11 +31,24 @@ def _symmetric_fake_quantize(n: Reading) -> View:
     return SymmetricFakeQuantize(n["num_bits"], n["narrow_range"], n["signed_input"], not n["range_given"]), *n.inputs
 
 
+def mode_of(n: Reading) -> str:
+    mode: str = n["mode"]
+    require(mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "gir does not know its mode")
+    return mode
+
+
+def axis_of_ranges(n: Reading) -> int | None:
+    axis: int = n["axis"]
+    require(axis == -1 or (axis >= 0 and n["mode"] != "MIN_FIRST"), "TensorFlow has no such ranges along an axis")
+    return None if axis == -1 else axis
+
+
 @tf.views("Dequantize")
 def _dequantize(n: Reading) -> View:
-    require(n["mode"] in ("MIN_COMBINED", "MIN_FIRST", "SCALED"), "gir does not know its mode")
-    require(n[0].dtype.is_quantized and n[0].dtype.bits <= 16, "float32 cannot hold its values")
-    return RangeDequantize(n["mode"], n["narrow_range"]), *n.inputs
+    require(n[0].dtype.is_quantized, "its element type is not known")
+    return RangeDequantize(mode_of(n), n["narrow_range"], axis_of_ranges(n)), *n.inputs
 
 
-tf.emits(RangeDequantize)(lambda b, op, *xs: b.native("Dequantize", *xs, mode=op.mode, narrow_range=op.narrow or None))
+@tf.emits(RangeDequantize)
+def _emit_dequantize(b: Builder, op: RangeDequantize, *operands: Value) -> Value:
+    return b.native("Dequantize", *operands, mode=op.mode, narrow_range=op.narrow or None, axis=op.axis)

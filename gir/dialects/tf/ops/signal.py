@@ -1,26 +1,86 @@
-"""Fourier transforms, and the parts of complex numbers."""
+"""Fourier transforms, the parts of complex numbers, and the audio front end."""
 
 from __future__ import annotations
 
 from gir import dtypes
+from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
-from gir.errors import require
+from gir.errors import known, require
 from gir.ir.node import Value
 from gir.ir.types import normalize_axis
+from gir.ops import complex_numbers as parts
 from gir.ops import signal as ops
 from gir.ops import vectors
+from gir.ops.arguments import normalize_axes
+from gir.ops.audio import AudioSpectrogram, Mfcc
 from gir.ops.elementwise import Maximum, Mul, Sub
 from gir.ops.indexing import Gather, Stack
 from gir.ops.padding import Pad
 from gir.ops.shapes import FillLike, Transpose, inverse
 from gir.rewrite.builder import Builder
 
-# `Tout` follows from the operand's type.
-tf.reads(ops.RealPart, "Real", ignoring="Tout")
-tf.reads(ops.ImaginaryPart, "Imag", ignoring="Tout")
-tf.reads(ops.Magnitude, "ComplexAbs", ignoring="Tout")
-tf.reads(ops.Phase, "Angle", ignoring="Tout")
-tf.maps(ops.RealSpectrum, "RFFT", dtype="Tcomplex")
+# `Tout` and `Treal` follow from the operand's type.
+tf.reads(parts.RealPart, "Real", ignoring="Tout")
+tf.reads(parts.ImaginaryPart, "Imag", ignoring="Tout")
+tf.reads(parts.Magnitude, "ComplexAbs", ignoring="Tout")
+tf.reads(parts.Phase, "Angle", ignoring="Tout")
+tf.maps(parts.FromParts, "Complex", dtype="Tout")
+tf.maps(
+    Mfcc,
+    "Mfcc",
+    lower="lower_frequency_limit",
+    upper="upper_frequency_limit",
+    bands="filterbank_channel_count",
+    coefficients="dct_coefficient_count",
+)
+
+_SUFFIXES = {1: "", 2: "2D", 3: "3D"}
+for _axes, _suffix in _SUFFIXES.items():
+    tf.reads(ops.Spectrum(_axes), f"FFT{_suffix}")
+    tf.reads(ops.Spectrum(_axes, inverse=True), f"IFFT{_suffix}")
+    tf.reads(ops.RealSignal(_axes), f"IRFFT{_suffix}", ignoring="Treal")
+
+
+@tf.views(*(f"RFFT{suffix}" for suffix in _SUFFIXES.values()))
+def _real_spectrum(n: Reading) -> View:
+    axes = list(_SUFFIXES.values()).index(n.node.op_type.removeprefix("RFFT")) + 1
+    return ops.RealSpectrum(axes, n["Tcomplex"]), n[0], n[1]
+
+
+@tf.emits(ops.Spectrum, ops.RealSpectrum, ops.RealSignal)
+def _emit_transform(b: Builder, op: ops.Transform, x: Value, lengths: Value | None = None) -> Value:
+    op_type = f"{'I' * op.inverse}{'R' * bool(lengths)}FFT{known(_SUFFIXES.get(op.axes), 'a kernel for its axes')}"
+    if lengths is None:
+        return b.native(op_type, x)
+    result = {"Tcomplex": op.dtype} if isinstance(op, ops.RealSpectrum) else {"Treal": parts.PART_DTYPES[x.dtype]}
+    return b.native(op_type, x, lengths, **result)
+
+
+@tf.views("Conj")
+def _conjugate(n: Reading) -> View:
+    require(n[0].dtype.is_complex, "its operand is not a complex tensor")
+    return parts.Conjugate(), n[0]
+
+
+tf.emits(parts.Conjugate)(lambda b, op, x: b.native("Conj", x))
+
+
+@tf.views("ConjugateTranspose")
+def _conjugate_transpose(n: Reading) -> View:
+    require(n[0].dtype is not dtypes.unknown, "its element type is not known")
+    op = Transpose(normalize_axes(perm := n[1].ints(), len(perm)))
+    return parts.OnConjugates(op) if n[0].dtype.is_complex else op, n[0]
+
+
+@tf.views("AudioSpectrogram")
+def _spectrogram(n: Reading) -> View:
+    require(n["window_size"] > 1 and n["stride"] > 0, "its window is malformed")
+    return AudioSpectrogram(n["window_size"], n["stride"], n["magnitude_squared"]), n[0]
+
+
+@tf.emits(AudioSpectrogram)
+def _emit_spectrogram(b: Builder, op: AudioSpectrogram, x: Value) -> Value:
+    return b.native("AudioSpectrogram", x, window_size=op.window, stride=op.stride, magnitude_squared=op.squared)
 
 
 @tf.emits(ops.Fourier)
@@ -40,8 +100,8 @@ def _emit_fourier(b: Builder, op: ops.Fourier, x: Value, length: Value | None = 
         rows = vectors.vector(b, [0] * (2 * x.rank - 3), missing, [0, 0])
         x = b(Pad, x, vectors.reshape(b, rows, x.rank, 2))
         x = x if op.onesided else vectors.take(b, x, x.rank - 2, stop=length)
-    parts = _transform(b, op, x, vectors.cast(b, vectors.vector(b, length), dtypes.int32))
-    return b(Transpose(inverse(perm)), vectors.cast(b, b(Stack(x.rank - 1), *parts), dtype))
+    made = _transform(b, op, x, vectors.cast(b, vectors.vector(b, length), dtypes.int32))
+    return b(Transpose(inverse(perm)), vectors.cast(b, b(Stack(x.rank - 1), *made), dtype))
 
 
 def _transform(b: Builder, op: ops.Fourier, x: Value, length: Value) -> list[Value]:
