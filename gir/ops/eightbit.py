@@ -100,7 +100,8 @@ class RangeQuantize(OnLevels):
         first, last = scale.lowest + self.narrow, scale.highest
         from_low = np.where(first * scale.low > 0, first / scale.low, _UNBOUNDED)
         factor = np.minimum(from_low, np.where(scale.high > 0, last / scale.high, _UNBOUNDED))
-        scale = scale._replace(low=first / factor, high=last / factor)
+        low = np.where(factor == _UNBOUNDED, 0, first / factor) if first > 0 else first / factor  # Never a denormal.
+        scale = scale._replace(low=low, high=last / factor)
         return saturated((np.rint if self.to_even else rounded)(_within(x, scale) * factor), scale.stored), scale
 
 

@@ -98,18 +98,19 @@ class Scale(NamedTuple):
     # For scalars
 
     @property
-    def _stretched_width(self) -> Any:
-        return double(self.width) * ((self.steps + 1) / self.steps)
+    def _exact_step(self) -> Any:
+        # The kernels stretch the width and then divide it. ONNX Runtime would drop a factor that is so near to 1.
+        return double(self.width) * ((self.steps + 1) / self.steps / (self.steps + 1))
 
     def real(self, level: Any) -> Any:
-        step = self._stretched_width / (self.steps + 1)
+        step = self._exact_step
         first = rounded(self.low / single(step)) * single(step)
-        above_first = (level if isinstance(level, int) else double(level)) - self.lowest
+        above_first = (level if isinstance(level, int) else double(single(level))) - self.lowest
         return self.unless_empty(single(double(first) + above_first * step), self.low)
 
     def unbounded_level(self, real: Any) -> Any:
         """A float64, which may lie beyond the levels."""
-        factor = (self.steps + 1) / self._stretched_width
+        factor = 2 / (2 * self._exact_step)  # It would also merge a reciprocal into the product that follows.
         origin = rounded(double(self.low) * factor)
         if isinstance(real, int):
             level = rounded(real * factor) - origin if real else -origin

@@ -69,7 +69,7 @@ class Spectrum(Transform):
 
 
 class RealSpectrum(Transform):
-    """The spectrum of real numbers that are cut or padded to the given lengths. Of the last axis it has the first half."""
+    """Of real numbers that are cut or padded to the given lengths. It has only the first half of the last axis."""
 
     dtype: DType
 

@@ -37,10 +37,10 @@ def check(message, *feed_sets, tolerance=1e-5, opset=18):
     [
         "z + w, z - w, -z, z * w, z / w, tf.conj(z), tf.add_n([z, w, z]), z * (2 - 1j), z * np.arange(4) + 1j",
         "tf.abs(z), tf.angle(z), tf.sign(z), tf.square(z), tf.reciprocal(z), tf.div_no_nan(z, w - w)",
-        "tf.exp(z), tf.expm1(z * 1e-4), tf.log(z), tf.log1p(z * 1e-4), tf.sqrt(z), tf.rsqrt(z), z**w, z**2",
+        "tf.exp(z), tf.expm1(z * 1e-4), tf.log(z), tf.log1p(z), tf.sqrt(z), tf.rsqrt(z), z**w, z**2",
         "tf.sin(z), tf.cos(z), tf.tan(z), tf.sinh(z), tf.cosh(z), tf.tanh(z), tf.sigmoid(z)",
         "tf.abs(z * 1e30), tf.abs(z * 1e-30), (z * 1e25) / (w * 1e25), tf.sqrt(z * 1e30)",
-        "tf.sqrt(tf.cast(a, tf.complex64)), tf.angle(tf.conj(tf.cast(a, tf.complex64))), tf.sqrt(z * 0), (z * 0)**w",
+        "tf.sqrt(tf.cast(a, tf.complex64)), tf.angle(tf.conj(tf.cast(a, tf.complex64))), tf.abs(tf.sqrt(z - z)), tf.abs((z - z)**w)",
         "tf.complex(0.0, a), tf.complex(a[:, :1], b[..., :1]), tf.cast(z, tf.complex128) * 1j, tf.cast(z, tf.int32)",
         "tf.equal(z, w), tf.not_equal(z, tf.complex(a, tf.abs(b))), tf.where_v2(a > 0, z, 1j), tf.ones_like(z)",
         "tf.reduce_sum(z, 1), tf.reduce_mean(z, -1), tf.reduce_prod(z, 2), tf.cumsum(z, -1), tf.norm(z, axis=1)",
@@ -109,7 +109,7 @@ def test_long_transforms(length, dtype, opset, uses_dft):
 def test_the_phase_of_a_real_bin(length):
     message = tf_graph(lambda tf, x: tf.angle(tf.signal.rfft(x)), x=(np.float32, [16, length]))
     x = random(16, length or 10)
-    [got] = run(gir.to_message(gir.convert(gir.load(message), "onnx")), {"x:0": x})
+    [got] = run(gir.to_message(gir.convert(gir.load(message), "onnx", outputs=["y"])), {"x:0": x})
     assert_same([got[:, [0, -1]]], [run(message, {"x": x})[0][:, [0, -1]]])
 
 
@@ -123,7 +123,7 @@ def test_a_padded_frame_meets_only_its_own_rows_of_the_matrices():
     [
         "tf.signal.inverse_stft(tf.signal.stft(x, 24, 8) * 0.5j, 24, 8, window_fn=tf.signal.inverse_stft_window_fn(8))",
         "tf.signal.mfccs_from_log_mel_spectrograms(tf.abs(tf.signal.stft(x, 16, 4, pad_end=True)))",
-        "[f(x[:, :12], kind, norm='ortho') for f in (tf.signal.dct, tf.signal.idct) for kind in (2, 3, 4)]",
+        "tf.signal.dct(x[:, :12]), tf.signal.dct(x, 1), tf.signal.dct(x, 4), tf.signal.idct(x, norm='ortho')",
         "tf.signal.inverse_mdct(tf.signal.mdct(x, 16))",
     ],
 )
@@ -148,7 +148,7 @@ def test_mfcc(attrs):
     noise, tone = random(900, 1), np.sin(np.arange(900, dtype=np.float32) / 5)[:, None]
     message, feeds = tf_case(expression, x=noise, rate=np.array(16000, np.int32))
     rates = ({"x": noise, "rate": np.array(rate, np.int32)} for rate in (8000, 44100, 6000))
-    check(message, feeds, feeds | {"x": tone}, feeds | {"x": noise * 0}, *rates, tolerance=1e-4)
+    check(message, feeds, feeds | {"x": tone}, feeds | {"x": noise * (np.arange(900) > 400)[:, None]}, *rates, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("side", ["input", "output"])

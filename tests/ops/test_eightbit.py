@@ -80,16 +80,16 @@ def test_dequantize_from_32_bits(mode):
 def test_requantize(shift):
     given = "input=x, input_min=x0, input_max=x1"
     expression = f"""(RequantizationRange({given}), QuantizeDownAndShrinkRange({given}, out_type=tf.quint8),
-        Requantize({given}, requested_output_min=-tf.abs(y0), requested_output_max=tf.abs(y1), out_type=tf.quint8))"""
-    check(expression, "xy", x=levels(2000, dtype=np.int32) >> shift)
+        Requantize({given}, requested_output_min=-tf.abs(w0), requested_output_max=tf.abs(w1), out_type=tf.quint8))"""
+    check(expression, "xw", x=levels(2000, dtype=np.int32) >> shift)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_rectifiers_and_concatenation(dtype):
     expression = f"""([f(features=x, min_features=x0, max_features=x1, out_type=tf.q{dtype})
         for f in (QuantizedRelu, QuantizedRelu6)], QuantizedReshape(tensor=x, shape=[-1], input_min=x0, input_max=x1),
-        QuantizedConcat(concat_dim=1, values=[x, y], input_mins=[x0, y0], input_maxes=[x1, y1]))"""
-    check(expression, "xy", x=levels(4, 90, dtype=dtype), y=levels(4, 70, dtype=dtype))
+        QuantizedConcat(concat_dim=1, values=[x, w], input_mins=[x0, w0], input_maxes=[x1, w1]))"""
+    check(expression, "xw", x=levels(4, 90, dtype=dtype), w=levels(4, 70, dtype=dtype))
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
@@ -107,29 +107,29 @@ def test_resize(attrs):
 
 @pytest.mark.parametrize("shapes", [((9, 30), (9, 30)), ((9, 30), (30,)), ((9, 30), ()), ((1,), (50,)), ((), ())])
 def test_arithmetic(shapes):
-    expression = "[f(x=x, y=y, min_x=x0, max_x=x1, min_y=y0, max_y=y1) for f in (QuantizedAdd, QuantizedMul)]"
-    check(expression, "xy", x=levels(*shapes[0]), y=levels(*shapes[1], seed=1))
+    expression = "[f(x=x, y=w, min_x=x0, max_x=x1, min_y=w0, max_y=w1) for f in (QuantizedAdd, QuantizedMul)]"
+    check(expression, "xw", x=levels(*shapes[0]), w=levels(*shapes[1], seed=1))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bias(dtype):
-    bounds = "min_input=x0, max_input=x1, min_bias=y0, max_bias=y1"
-    expression = f"QuantizedBiasAdd(input=x, bias=y, {bounds}, out_type=tf.qint32)"
-    check(expression, "xy", x=levels(9, 30, dtype=dtype), y=levels(30, dtype=dtype))
+    bounds = "min_input=x0, max_input=x1, min_bias=w0, max_bias=w1"
+    expression = f"QuantizedBiasAdd(input=x, bias=w, {bounds}, out_type=tf.qint32)"
+    check(expression, "xw", x=levels(9, 30, dtype=dtype), w=levels(30, dtype=dtype))
 
 
 def test_matmul():
-    product = "QuantizedMatMul(a=x, b=y, min_a=x0, max_a=x1, min_b=y0, max_b=y1, transpose_a=t, transpose_b=t)"
-    assert "MatMulInteger" in check(f"[{product} for t in (False, True)]", "xy", x=levels(5, 600), y=levels(600, 5))
+    product = "QuantizedMatMul(a=x, b=w, min_a=x0, max_a=x1, min_b=w0, max_b=w1, transpose_a=t, transpose_b=t)"
+    assert "MatMulInteger" in check(f"[{product} for t in (False, True)]", "xw", x=levels(5, 600), w=levels(600, 5))
 
 
 @pytest.mark.parametrize(("padding", "stride"), [("SAME", 1), ("SAME", 2), ("VALID", 2), ("SAME", 8), ("VALID", 7)])
 def test_convolution(padding, stride):
-    bounds = "min_input=x0, max_input=x1, min_filter=y0, max_filter=y1"
+    bounds = "min_input=x0, max_input=x1, min_filter=w0, max_filter=w1"
     expression = (
-        f"QuantizedConv2D(input=x, filter=y, {bounds}, strides=[1, {stride}, {stride}, 1], padding='{padding}')"
+        f"QuantizedConv2D(input=x, filter=w, {bounds}, strides=[1, {stride}, {stride}, 1], padding='{padding}')"
     )
-    assert "ConvInteger" in check(expression, "xy", x=levels(*IMAGES), y=levels(3, 2, 3, 4))
+    assert "ConvInteger" in check(expression, "xw", x=levels(*IMAGES), w=levels(3, 2, 3, 4))
 
 
 @pytest.mark.parametrize(
