@@ -95,4 +95,5 @@ class Mfcc(Op):
         triangles = np.maximum(1 - abs(places.astype(np.float32) - np.arange(1.0, self.bands + 1)), 0)
         energies = np.log(np.maximum(np.sqrt(power) @ triangles, _LEAST_ENERGY))
         angles = np.outer(np.arange(self.bands) + 0.5, np.arange(self.coefficients)) * (np.pi / self.bands)
-        return np.where(last > last_bin, 0, energies @ (np.cos(angles) * math.sqrt(2 / self.bands))).value
+        result: Any = np.where(last > last_bin, 0, energies @ (np.cos(angles) * math.sqrt(2 / self.bands)))
+        return result.value

@@ -76,7 +76,8 @@ class RangeQuantize(OnLevels):
     least_width: float = 0.01  # As a share of the larger bound, or of 1.
     axis: int | None = None
 
-    def infer(self, x: Value, low: Value, high: Value) -> list[Type]:
+    def infer(self, *operands: Value) -> list[Type]:
+        x, low, _ = operands
         bound = _BOUND if self.axis is None else Type(dtypes.float32, low.shape)
         return [Type(self.dtype, x.shape), bound, bound]
 
@@ -137,8 +138,8 @@ class Requantize(OnLevels):
         middle = (old.low + old.high) * 0.5 * new.unless_empty(single(255 / width)) * _ONE
         origin = new.unless_empty(rounded(double(new.low) * 255 * _ONE / width))
         offset = (double(middle.astype(np.int64)) - origin) / _ONE + 0.5
-        # The kernel's shifts are a scaling that the cast truncates, which is much faster than dividing integers.
-        levels = double(traced(b, x).astype(np.int64) * factor) * (2**-32 / _ONE) + offset
+        # The kernel reads a level by way of float32. Its shifts are here a scaling that the last cast truncates.
+        levels = double(single(traced(b, x)).astype(np.int64) * factor) * (2**-32 / _ONE) + offset
         return _results(saturated(levels, new.stored), new)
 
 

@@ -31,7 +31,10 @@ if TYPE_CHECKING:
 Parts: TypeAlias = tuple[Any, Any]  # Traced values or arrays: the real part, and the imaginary one or None.
 
 _MAX_MATRIX = 1024  # Rows. The work and the file grow with the square.
-_MAX_DOUBLE_MATRIX = 128  # Beyond this, an FFT of a power of two beats a product in float64.
+_MAX_WHOLE = 512  # Beyond this length two small matrices are faster than one, unless either is tiny.
+_MIN_FACTOR = 8
+# The powers of two beyond which a runtime's FFT is better: in float64 for its speed, and otherwise for the file's size.
+_FFT_BEYOND = {dtypes.float32: 1 << 16, dtypes.float64: 1 << 7}
 
 
 def spectrum_of_real(b: Builder, x: Value, size: Value) -> list[Value]:
@@ -79,7 +82,7 @@ def _transform(
     real, imaginary = _fitted(b, real, size), imaginary and _fitted(b, imaginary, size)
     if size.tensor is None or (factor := _middle_factor(size.item())) is None:
         return _by_runtime(b, real, imaginary, size, bins, inverse)
-    if size.item().bit_count() == 1:
+    if _suits_fft(size.item(), real):
         with suppress(Decline):
             return _by_runtime(b, real, imaginary, size, bins, inverse)
     return _by_two_matrices(b, real, imaginary, factor, size.item() // factor, bins.item(), inverse)
@@ -89,8 +92,13 @@ def _takes_one_matrix(size: Value, x: Value) -> bool:
     if size.tensor is None:
         return False
     require(size.item() > 0, "its length is 0")
-    has_rival = x.dtype is dtypes.float64 and size.item().bit_count() == 1
-    return bool(size.item() <= (_MAX_DOUBLE_MATRIX if has_rival else _MAX_MATRIX))
+    if size.item() > _MAX_MATRIX or _suits_fft(size.item(), x):
+        return False
+    return bool(size.item() <= _MAX_WHOLE or (_middle_factor(size.item()) or 1) < _MIN_FACTOR)
+
+
+def _suits_fft(size: int, x: Value) -> bool:
+    return size.bit_count() == 1 and size > _FFT_BEYOND[x.dtype]
 
 
 def _middle_factor(size: int) -> int | None:

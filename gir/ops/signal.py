@@ -31,8 +31,7 @@ def _length(operand: Value) -> Dim:
 class Transform(Op):
     """A Fourier transform over the last so many axes, to or from a complex element type."""
 
-    axes: int = 1
-
+    axes = 1
     inverse = False
 
     def flops(self, result: Value, x: Value, *others: Value) -> Dim:
@@ -59,6 +58,7 @@ class Transform(Op):
 class Spectrum(Transform):
     """From complex numbers to complex numbers."""
 
+    axes: int = 1
     inverse: bool = False
 
     def infer(self, x: Value) -> Type:
@@ -72,6 +72,7 @@ class RealSpectrum(Transform):
     """Of real numbers that are cut or padded to the given lengths. It has only the first half of the last axis."""
 
     dtype: DType
+    axes: int = 1
 
     def infer(self, x: Value, lengths: Value) -> Type:
         return Type(self.dtype, self._shape(x, lengths, halves=True))
@@ -82,6 +83,8 @@ class RealSpectrum(Transform):
 
 class RealSignal(Transform):
     """The inverse of `RealSpectrum`, with the given lengths."""
+
+    axes: int = 1
 
     inverse = True
 

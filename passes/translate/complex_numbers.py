@@ -40,7 +40,7 @@ from gir.ops.movement import Movement
 from gir.ops.patches import Patches
 from gir.ops.shapes import Expand, Fill, FillLike, Rank, Shape, Size
 from gir.ops.signal import RealSignal, RealSpectrum, Spectrum, Transform
-from gir.ops.sources import Constant, Identity, Input
+from gir.ops.sources import Constant, Identity
 from gir.passes.translate.complex_formulas import FORMULAS, Pair, magnitude, phase, polar, product, squared_magnitude
 from gir.rewrite.builder import Builder
 
@@ -226,7 +226,7 @@ def _broadcast(b: Builder, x: Value, other: Value) -> Value:
 
 def refusal_of_port(value: Value, title: str) -> str:
     """Why a complex input or output stays behind, and the nearest cut at which the numbers are real."""
-    is_input = value in value.node.graph.inputs or isinstance(value.op, Input) or value.fed
+    is_input = value in value.node.graph.inputs or value.fed
 
     def beyond(x: Value) -> list[Value]:
         if not x.dtype.is_complex:
@@ -235,7 +235,8 @@ def refusal_of_port(value: Value, title: str) -> str:
             return [result for reader in x.consumers for result in reader.outputs if result.used]
         return [operand for operand in x.node.inputs if operand and operand.tensor is None]
 
-    real = [x for x in reach([value], beyond) if not x.dtype.is_complex and x.dtype.is_float and x.tensor is None]
+    ends = (x for x in reach([value], beyond) if x.dtype.is_float and x.tensor is None)
+    real = [x for x in ends if x not in value.node.graph.inputs]
     names = shlex.quote(",".join(value.node.graph.dialect.tensor_name(x) for x in real))
     side = "input" if is_input else "output"
     cut = f", or cut where the numbers are real with --{side}s {names}" if real else ""

@@ -94,7 +94,7 @@ def test_transforms(shape, opset):
 
 @pytest.mark.parametrize(
     ("length", "dtype", "opset", "uses_dft"),
-    [(1200, "f", 18, False), (1125, "f", 18, False), (2048, "f", 13, False), (2048, "f", 18, True)]
+    [(1200, "f", 18, False), (1125, "f", 18, False), (1024, "f", 18, False), (512, "d", 13, False)]
     + [(1031, "f", 18, True), (256, "d", 18, True), (30, "d", 18, False)],
 )
 def test_long_transforms(length, dtype, opset, uses_dft):
@@ -105,7 +105,7 @@ def test_long_transforms(length, dtype, opset, uses_dft):
     assert ("DFT" in counts) == uses_dft
 
 
-@pytest.mark.parametrize("length", [6, 1200, 2048, None])
+@pytest.mark.parametrize("length", [6, 1200, 2062, None])
 def test_the_phase_of_a_real_bin(length):
     message = tf_graph(lambda tf, x: tf.angle(tf.signal.rfft(x)), x=(np.float32, [16, length]))
     x = random(16, length or 10)
@@ -148,7 +148,14 @@ def test_mfcc(attrs):
     noise, tone = random(900, 1), np.sin(np.arange(900, dtype=np.float32) / 5)[:, None]
     message, feeds = tf_case(expression, x=noise, rate=np.array(16000, np.int32))
     rates = ({"x": noise, "rate": np.array(rate, np.int32)} for rate in (8000, 44100, 6000))
-    check(message, feeds, feeds | {"x": tone}, feeds | {"x": noise * (np.arange(900) > 400)[:, None]}, *rates, tolerance=1e-4)
+    check(
+        message,
+        feeds,
+        feeds | {"x": tone},
+        feeds | {"x": noise * (np.arange(900) > 400)[:, None]},
+        *rates,
+        tolerance=1e-4,
+    )
 
 
 @pytest.mark.parametrize("side", ["input", "output"])

@@ -84,6 +84,11 @@ def test_requantize(shift):
     check(expression, "xw", x=levels(2000, dtype=np.int32) >> shift)
 
 
+def test_requantize_where_float32_rounds_a_level_across_a_step():
+    expression = "QuantizeDownAndShrinkRange(input=x, input_min=x0, input_max=x1, out_type=tf.quint8)"
+    check(expression, "x", x=levels(1_000_000, dtype=np.int32))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_rectifiers_and_concatenation(dtype):
     expression = f"""([f(features=x, min_features=x0, max_features=x1, out_type=tf.q{dtype})

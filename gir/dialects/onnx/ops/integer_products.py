@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gir import dtypes
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.windows import auto_pad_is_reliable, window_attrs
 from gir.errors import require
@@ -19,6 +20,7 @@ def _emit_integer_product(
     b: Builder, op: IntegerProduct, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None
 ) -> Value:
     require(b.lowering, "only a conversion writes an integer product")
+    require(x.dtype is w.dtype is dtypes.uint8, "its operands are not both uint8")
     product = op.product
     if not isinstance(product, Conv):
         require(product == MatMul(), "MatMulInteger does not transpose")

@@ -44,7 +44,7 @@ for _axes, _suffix in _SUFFIXES.items():
 @tf.views(*(f"RFFT{suffix}" for suffix in _SUFFIXES.values()))
 def _real_spectrum(n: Reading) -> View:
     axes = list(_SUFFIXES.values()).index(n.node.op_type.removeprefix("RFFT")) + 1
-    return ops.RealSpectrum(axes, n["Tcomplex"]), n[0], n[1]
+    return ops.RealSpectrum(n["Tcomplex"], axes), n[0], n[1]
 
 
 @tf.emits(ops.Spectrum, ops.RealSpectrum, ops.RealSignal)
