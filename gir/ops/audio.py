@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gir import dtypes, sizes
+from gir.errors import require
 from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
@@ -71,6 +72,7 @@ class Mfcc(Op):
     coefficients: int = 13
 
     def infer(self, x: Value, rate: Value) -> Type:
+        require(not rate.shape, "its sample rate is not a scalar")
         return Type(dtypes.float32, (*(x.shape or unknown_shape(3))[:2], self.coefficients))
 
     def flops(self, result: Value, x: Value, rate: Value) -> Dim:

@@ -17,6 +17,7 @@ _RANKS = range(9)
 def infer_input_ranks(context: Context) -> None:
     """Give each input of unknown rank the only rank with which its readers can run, if there is just one."""
     graph = context.model.graph
+    undeclared = {}  # An old GraphDef cannot say that a Placeholder is a scalar.
     for value in graph.inputs:
         if value.shape is None and value.type.kind is Kind.TENSOR and isinstance(value.op, Input):
             kind, understood = value.type, _understood(graph)
@@ -29,6 +30,11 @@ def infer_input_ranks(context: Context) -> None:
             if len(possible) == 1:
                 graph.set_attrs(value.node, graph.dialect.make_input(graph, possible[0]).attrs)
             graph.forget_types()
+            if len(possible) == 1 and value.shape is None:
+                undeclared[value] = possible[0]
+    if undeclared:
+        graph.forget_types()
+        graph.bound = undeclared
 
 
 def _understood(graph: Graph) -> set[tuple[Value, int]]:

@@ -40,7 +40,8 @@ def check(message, *feed_sets, tolerance=1e-5, opset=18):
         "tf.exp(z), tf.expm1(z * 1e-4), tf.log(z), tf.log1p(z), tf.sqrt(z), tf.rsqrt(z), z**w, z**2",
         "tf.sin(z), tf.cos(z), tf.tan(z), tf.sinh(z), tf.cosh(z), tf.tanh(z), tf.sigmoid(z)",
         "tf.abs(z * 1e30), tf.abs(z * 1e-30), (z * 1e25) / (w * 1e25), tf.sqrt(z * 1e30)",
-        "tf.sqrt(tf.cast(a, tf.complex64)), tf.angle(tf.conj(tf.cast(a, tf.complex64))), tf.abs(tf.sqrt(z - z)), tf.abs((z - z)**w)",
+        "tf.sqrt(tf.cast(a, tf.complex64)), tf.angle(tf.conj(tf.cast(a, tf.complex64))), z",
+        "tf.abs(tf.sqrt(z - z)), tf.abs((z - z)**w)",
         "tf.complex(0.0, a), tf.complex(a[:, :1], b[..., :1]), tf.cast(z, tf.complex128) * 1j, tf.cast(z, tf.int32)",
         "tf.equal(z, w), tf.not_equal(z, tf.complex(a, tf.abs(b))), tf.where_v2(a > 0, z, 1j), tf.ones_like(z)",
         "tf.reduce_sum(z, 1), tf.reduce_mean(z, -1), tf.reduce_prod(z, 2), tf.cumsum(z, -1), tf.norm(z, axis=1)",
@@ -156,6 +157,21 @@ def test_mfcc(attrs):
         *rates,
         tolerance=1e-4,
     )
+
+
+def test_an_old_keyword_spotter_is_cut_at_its_decoder():
+    def build(tf, wav):
+        samples, rate = tf.audio.decode_wav(wav, name="decoded")
+        spectrogram = tf.raw_ops.AudioSpectrogram(input=samples, window_size=400, stride=160, magnitude_squared=True)
+        return tf.raw_ops.Mfcc(spectrogram=spectrogram, sample_rate=rate)
+
+    message = tf_graph(build, wav=("string", ()))
+    message.versions.producer = 0  # Where a Placeholder cannot say that it is a scalar.
+    feeds = {"decoded:0": random(900, 1), "decoded:1": np.array(16000, np.int32)}
+    converted = gir.convert(gir.load(message), "onnx", inputs=list(feeds))
+    assert converted.graph.inputs[1].shape == ()
+    assert_same(run(gir.to_message(converted), feeds), run(message, feeds), 1e-4)
+    check_optimize(message, feeds, inputs=list(feeds))
 
 
 @pytest.mark.parametrize("side", ["input", "output"])
