@@ -41,7 +41,7 @@ def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> 
 def _can_cut(values: Collection[Value]) -> bool:
     def is_plain(value: Value) -> bool:
         is_handle = value.dtype in (dtypes.resource, dtypes.variant)
-        return value.type.kind is Kind.TENSOR and not (is_handle or value.dtype.is_quantized or value.node.frame_depth)
+        return value.type.kind is Kind.TENSOR and not (is_handle or value.dtype.is_complex or value.node.frame_depth)
 
     return 0 < len(values) <= _MOST and all(map(is_plain, values))
 

@@ -12,6 +12,7 @@ from gir.ops import elementwise as ops
 from gir.ops import vectors
 from gir.ops.base import Op
 from gir.ops.indexing import Gather, Stack
+from gir.ops.linalg import MatMul
 from gir.ops.reduction import ReduceMax, ReduceMin, ReduceSum
 from gir.ops.shapes import Range, Transpose, Unsqueeze
 
@@ -41,6 +42,23 @@ _ELEMENTWISE: dict[Any, type[Op]] = {
     np.equal: ops.Equal,
     np.bitwise_and: ops.And,
     np.bitwise_or: ops.Or,
+    np.invert: ops.Not,
+    np.not_equal: ops.NotEqual,
+    np.sign: ops.Sign,
+    np.clip: ops.Clip,
+    np.sqrt: ops.Sqrt,
+    np.exp: ops.Exp,
+    np.expm1: ops.Expm1,
+    np.log: ops.Log,
+    np.log1p: ops.Log1p,
+    np.sin: ops.Sin,
+    np.cos: ops.Cos,
+    np.tan: ops.Tan,
+    np.sinh: ops.Sinh,
+    np.cosh: ops.Cosh,
+    np.tanh: ops.Tanh,
+    np.arctan2: ops.Atan2,
+    np.matmul: MatMul,
 }
 
 

@@ -27,7 +27,6 @@ ORDER = (
     "remove_sequences",
     "share_size_arithmetic",
     "simplify_slices",
-    "real_spectra",
     "collapse_switches",
     "map_tables",
     "simplify_transposes",

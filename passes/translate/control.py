@@ -18,6 +18,7 @@ from gir.ops.indexing import Concat, Gather
 from gir.ops.sequences import moved_axis
 from gir.ops.shapes import Rank, Reshape, Size
 from gir.ops.sources import Identity
+from gir.passes.translate.element_types import held_type
 from gir.rewrite.builder import Builder
 
 Translations: TypeAlias = Mapping[Value, Value]  # By the values of the source.
@@ -150,7 +151,8 @@ class LoopTranslation:
         return reduce(lambda p, q: b(Minimum, p, q), scalars) if scalars else None
 
     def _carried_type(self, position: int) -> Type:
-        kind, first = self._inputs[position].type, self._initial[position]
+        first = self._initial[position]
+        kind = held_type(self._inputs[position].type, first.dtype.is_complex)
         if kind.kind is not Kind.VARIANT:
             return kind._replace(dtype=first.dtype) if kind.kind is Kind.TENSOR else kind
         # A list's sizes that are 0 at first have yet to be filled in.

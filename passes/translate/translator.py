@@ -19,7 +19,9 @@ from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import Lookup, with_contents
+from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
+from gir.passes.translate.element_types import held_tensor, held_type
 from gir.passes.translate.lists import as_stacked
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
@@ -53,6 +55,7 @@ class Translator:
     def __init__(self, target: Model) -> None:
         self.target = target
         self.unsupported: dict[Node, str] = {}
+        self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -68,6 +71,9 @@ class Translator:
         for value in outputs.values():
             if value.type.kind is not Kind.TENSOR:
                 self.unsupported.setdefault(value.node, f"the target has no output that is a {value.type.kind.value}")
+        for value in (*inputs.values(), *outputs.values()):
+            if self._complex and value.dtype.is_complex:
+                self.unsupported[value.node] = refusal_of_port(value, self.target.dialect.title)
         if self.unsupported:
             raise Unsupported(self.unsupported)
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
@@ -107,15 +113,17 @@ class Translator:
         op = node.op
         if isinstance(op, Opaque):
             raise Decline(op.reason)
-        if isinstance(op, Constant):
+        if isinstance(op, Constant) and not (self._complex and op.tensor.dtype.is_complex):
             require(not op.tensor.problem, op.tensor.problem)
-            return [edit.constant(op.tensor)]
+            return [edit.constant(held_tensor(op.tensor))]
         require(not isinstance(op, Input), "it is needed, but is not among the inputs")
         operands = [value and mapped.get(value, value) for value in node.operands]
         if isinstance(op, Conditional):
             return translate_conditional(edit, op, operands, partial(self._translate_body, mapped))
         if isinstance(op, Loop):
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
+        if self._complex and self._complex.concerns(node):
+            return self._complex.results(edit, node, _with_context(op, node), operands)
         return edit.results(_with_context(op, node), *operands)
 
     def _refuse(
@@ -129,7 +137,7 @@ class Translator:
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
         stand_in.inferred = True
         for value, result in zip(node.outputs, stand_in.outputs, strict=True):
-            inference.assume(result, value.type)
+            inference.assume(result, held_type(value.type, not self._complex))
             mapped[value] = result
 
 
@@ -147,7 +155,7 @@ def _with_context(op: Op, node: Node) -> Op:
 def _input(edit: Edit, name: str, value: Value) -> Value:
     require(value.type.kind is Kind.TENSOR, f"the target has no input that is a {value.type.kind.value}")
     default = value.node.operands[0].tensor if isinstance(value.op, Input) and value.node.operands else None
-    new = edit.input(value.type, default)
+    new = edit.input(held_type(value.type, edit.dialect.kernels.has_complex_numbers), default and held_tensor(default))
     new.node.annotations = value.node.annotations
     edit.keep(new, name)
     return new
@@ -155,10 +163,11 @@ def _input(edit: Edit, name: str, value: Value) -> Value:
 
 def _known_as(new: Value, old: Value) -> Value:
     """What was known of a value holds for its translation, and is often more than the target's rules can tell."""
-    if old.type.kind is new.type.kind is Kind.TENSOR:
-        require(not old.type.contradicts(new.type), f"it would give a {new.type} in place of a {old.type}")
-        if old.shape is not None and new.tensor is None:
-            inference.assume(new, new.type.with_shape(old.shape))
+    kind = held_type(old.type, new.dtype.is_complex)
+    if kind.kind is new.type.kind is Kind.TENSOR:
+        require(not kind.contradicts(new.type), f"it would give a {new.type} in place of a {old.type}")
+        if kind.shape is not None and new.tensor is None:
+            inference.assume(new, new.type.with_shape(kind.shape))
     return new
 
 
