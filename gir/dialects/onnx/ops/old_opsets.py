@@ -12,6 +12,7 @@ from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.shapes import int64
 from gir.errors import known, require, require_kernel
 from gir.ir.node import Value
+from gir.ir.types import Type
 from gir.ops import elementwise as ops
 from gir.ops import vectors
 from gir.ops.base import Op
@@ -105,7 +106,7 @@ def _gather_nd(b: Builder, op: GatherND, x: Value, indices: Value) -> Value:
 def _cumulative_sum(b: Builder, op: CumSum, x: Value, along: Value) -> Value:
     """Each round adds what lies twice as far back."""
     axis = vectors.axis_of(x, along.item())
-    length = known(x.dims[axis] if isinstance(x.dims[axis], int) else None, "the length of its axis")
+    (length,) = known(Type(shape=[x.dims[axis]]).static_shape, "the length of its axis")
 
     def shifted(x: Value, by: int) -> Value:
         pads = np.zeros((x.rank, 2), np.int64)
@@ -113,7 +114,7 @@ def _cumulative_sum(b: Builder, op: CumSum, x: Value, along: Value) -> Value:
         return b(Pad, vectors.take(b, x, axis, *((by, None) if op.reverse else (0, -by))), pads)
 
     x = shifted(x, 1) if op.exclusive and length else x
-    for power in range(max(int(length) - 1, 0).bit_length()):
+    for power in range(max(length - 1, 0).bit_length()):
         x = b(Add, x, shifted(x, 1 << power))
     return x
 
