@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gir import dtypes
-from gir.errors import require
-from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
 from gir.ops import vectors
-from gir.ops.array_syntax import ArrayFormula, count_to, length, traced
-from gir.ops.base import EachElement, Op
-from gir.ops.elementwise import Minimum
-from gir.ops.scatter import SegmentReduce
-from gir.ops.shapes import FillLike
+from gir.ops.array_syntax import ArrayFormula, length
+from gir.ops.base import EachElement
+from gir.ops.decomposed import Decomposed
+from gir.ops.elementwise import Add, Less, Minimum, Mul, Where
+from gir.ops.indexing import Concat
+from gir.ops.ragged import Partition, row_count
+from gir.ops.scatter import SegmentReduce, positions
+from gir.ops.shapes import Fill, Size
+from gir.ops.sparse import column, dense_dims, entry
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
@@ -36,36 +38,69 @@ class Bucketize(ArrayFormula, EachElement):
         return len(self.boundaries) - above.astype(np.int32).sum(-1)
 
 
-class Bincount(Op):
+class SearchSorted(ArrayFormula):
+    """Where each value would go in its own row of an ascending matrix: before the entries that equal it, or `after`."""
+
+    after: bool
+    dtype: dtypes.DType
+
+    def infer(self, ordered: Value, x: Value) -> Type:
+        return Type(self.dtype, x.shape or unknown_shape(2))
+
+    def evaluate(self, ordered: Any, x: Any) -> Any:
+        entries, x = np.expand_dims(ordered, (1,)), np.expand_dims(x, (2,))
+        count = (x < entries if self.after else entries < x).astype(np.int64).sum(-1)
+        return (length(ordered, 1) - count if self.after else count).astype(self.dtype.numpy)
+
+
+class Bincount(Decomposed):
     """How often each number below `size` occurs in a vector, or in each row of a matrix.
 
-    With weights, the sum of those that go with it; if `binary`, whether it occurs.
+    With weights, unless they are empty, the sum of those that go with it; if `binary`, whether it occurs.
     """
 
     dtype: dtypes.DType
     binary: bool = False
 
-    def infer(self, x: Value, size: Value, weights: Value | None) -> Type:
+    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
         return Type(self.dtype, (*x.dims[:-1], *(size.as_shape() or unknown_shape(1))))
 
-    def evaluate(self, x: Array, size: Array, weights: Array | None) -> Any:
-        require(x.min(initial=0) >= 0, "a number is negative")
-        places, count = self._places(x, size)
-        weights = np.ones(x.shape, self.dtype.numpy) if weights is None else weights
-        total = SegmentReduce().evaluate(weights, places, count)
-        return (np.minimum(total, 1) if self.binary else total).reshape(*x.shape[:-1], size)
+    def decompose(self, b: Builder, x: Value, size: Value, weights: Value | None, *rows: Value) -> Value:
+        x, size = (vectors.cast(b, value, dtypes.int64) for value in (x, size))
+        places, count, shape = x, size, [size]
+        if found := self.rows_of(b, x, *rows):
+            row, height = found
+            places, count, shape = b(Add, b(Mul, row, size), x), b(Mul, height, size), [height, size]
+        places = b(Where, b(Less, x, size), places, -1)
+        ones = b(Fill, vectors.shape_of(b, x), b.constant(1, self.dtype))
+        if weights is not None and weights.shape != x.shape:
+            either = b(Concat(0), *(vectors.reshape(b, value, -1) for value in (weights, ones)))
+            weights = vectors.reshape(b, vectors.take(b, either, 0, 0, b(Size, x)), vectors.shape_of(b, x))
+        total = b(SegmentReduce, weights or ones, places, count)
+        return vectors.reshape(b, b(Minimum, total, 1) if self.binary else total, *shape)
 
-    def decompose(self, b: Builder, x: Value, size: Value, weights: Value | None) -> Value:
-        places, count = self._places(traced(b, x), traced(b, size))
-        total = b(SegmentReduce, weights or vectors.cast(b, b(FillLike(1), x), self.dtype), places.value, count.value)
-        total = b(Minimum, total, 1) if self.binary else total
-        return vectors.reshape(b, total, vectors.sizes_of(b, x, range(x.rank - 1)), size)
+    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value] | None:
+        """The row of each number, and how many rows there are; None if they are all counted together."""
+        return None if x.rank == 1 else (positions(b, x, 0), vectors.size_of(b, x, 0))
 
-    @staticmethod
-    def _places(x: Any, size: Any) -> tuple[Any, Any]:
-        """Where each element counts in the flattened result, or -1; and that result's length."""
-        x, size = x.astype(np.int64), size.astype(np.int64)
-        if x.ndim == 1:
-            return np.where(x < size, x, -1), size
-        rows = length(x, 0)
-        return np.where(x < size, x + np.expand_dims(count_to(rows) * size, (1,)), -1), rows * size
+
+class RaggedBincount(Bincount):
+    """A last operand holds the splits between the rows."""
+
+    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
+        return Type(self.dtype, (row_count(rows[0]), *(size.as_shape() or unknown_shape(1))))
+
+    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value]:
+        partition = Partition(b, rows[0])
+        return partition.rows, partition.count
+
+
+class SparseBincount(Bincount):
+    """The last operands are the indices and the shape of a sparse vector or matrix, which holds the numbers."""
+
+    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
+        return Type(self.dtype, (*dense_dims(*rows)[:-1], *(size.as_shape() or unknown_shape(1))))
+
+    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value] | None:
+        indices, shape = rows
+        return None if len(dense_dims(*rows)) == 1 else (column(b, indices, 0), entry(b, shape, 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,26 @@ from gir.ir.types import Type, normalize_axis, unknown_shape
 from gir.ops import vectors
 from gir.ops.arguments import ints
 from gir.ops.base import Lane, LikeOperand, Op, Perm, Permuted, Role, Values, lanes_beside
-from gir.ops.elementwise import Add, And, Div, FloorDiv, Less, Maximum, Minimum, Mod, Mul, Neg, Sub, Where
-from gir.ops.elementwise.base import emit_natively, finite_range, in_wider_type
-from gir.ops.indexing import AlongAxis, Concat, Gather, Unstack
-from gir.ops.reduction import ReduceMax, ReduceProd
+from gir.ops.elementwise import (
+    Add,
+    And,
+    Cast,
+    Div,
+    FloorDiv,
+    Less,
+    Maximum,
+    Minimum,
+    Mod,
+    Mul,
+    Neg,
+    NotEqual,
+    Sqrt,
+    Sub,
+    Where,
+)
+from gir.ops.elementwise.base import ON_ARRAYS, at_least_single, emit_natively, finite_range, in_wider_type
+from gir.ops.indexing import AlongAxis, Concat, Gather, Stack, Unstack
+from gir.ops.reduction import CumSum, ReduceMax, ReduceMin, ReduceProd, ReduceSum, TopK
 from gir.ops.shapes import Expand, Fill, FillLike, Range, Size, Transpose, Unsqueeze
 
 if TYPE_CHECKING:
@@ -27,6 +43,7 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 _COMBINE = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS = {"add": ReduceSum, "mul": ReduceProd, "max": ReduceMax, "min": ReduceMin}
 
 
 def positions(b: Builder, x: Value, axis: int) -> Value:
@@ -247,10 +264,31 @@ def _neutral_element(reduction: str, dtype: dtypes.DType) -> Any:
     return least if reduction == "max" else greatest
 
 
+def ascending(b: Builder, keys: Value) -> Value:
+    """The order that sorts a vector, and keeps equal entries as they are."""
+    return b.results(TopK(0, largest=False), keys, vectors.size_of(b, keys, 0))[1]
+
+
+def largest(b: Builder, x: Value, at_least: int = 0) -> Value:
+    """Of an integer vector, which may be empty."""
+    return b(ReduceMax((0,)), vectors.vector(b, at_least, x))
+
+
+def places_in_runs(b: Builder, ids: Value) -> Value:
+    """For each entry of a vector of natural numbers, how many equal ones come directly before it."""
+    at, before = positions(b, ids, 0), vectors.take(b, vectors.vector(b, -1, ids), 0, 0, -1)
+    begins = vectors.cast(b, b(NotEqual, ids, before), dtypes.int64)
+    run = b(CumSum, begins, b.constant(0))
+    # Runs count from 1, and the entries that begin none all write to slot 0.
+    starts = b(ScatterND, vectors.vector(b, 0, at), b(Unsqueeze((1,)), b(Mul, run, begins)), at)
+    return b(Sub, at, b(Gather(0), starts, run))
+
+
 class SegmentReduce(Op):
     """Combines the data's entries that have the same id, into `count` rows. A negative id drops its entry."""
 
     reduction: str = "add"
+    drops: bool = True  # False if no id is negative.
 
     def infer(self, x: Value, ids: Value, count: Value) -> Type:
         return Type(x.dtype, (count.as_shape() or unknown_shape(1)) + x.dims[ids.rank :])
@@ -261,32 +299,81 @@ class SegmentReduce(Op):
         return ScatterND(self.reduction).evaluate(empty, ids[ids >= 0][:, None], x[ids >= 0])
 
     def decompose(self, b: Builder, x: Value, ids: Value, count: Value) -> Value:
-        # Dropped entries go to one more row, which is cut off.
         ids, count = (vectors.cast(b, value, dtypes.int64) for value in (ids, count))
-        shape = vectors.vector(b, b(Add, count, 1), vectors.take(b, vectors.shape_of(b, x), 0, ids.rank))
-        empty = b(Fill, shape, b.constant(_neutral_element(self.reduction, x.dtype), x.dtype))
-        rows = b(Unsqueeze((-1,)), b(Where, b(Less, ids, 0), count, ids))
-        return vectors.take(b, b(ScatterND(self.reduction), empty, rows, x), 0, 0, -1)
+        if self.drops:  # Dropped entries go to one more row, which is cut off.
+            ids = b(Where, b(Less, ids, 0), count, ids)
+            return vectors.take(b, b(self.replace(drops=False), x, ids, b(Add, count, 1)), 0, 0, -1)
+        inner = vectors.take(b, vectors.shape_of(b, x), 0, ids.rank)
+        neutral = b.constant(_neutral_element(self.reduction, x.dtype), x.dtype)
+        try:
+            empty = b(Fill, vectors.vector(b, count, inner), neutral)
+            return b(ScatterND(self.reduction), empty, b(Unsqueeze((-1,)), ids), x)
+        except Decline:  # With a scatter that cannot combine, each segment's entries are laid side by side.
+            x, ids = vectors.reshape(b, x, b(Size, ids), inner), vectors.reshape(b, ids, -1)
+            order = ascending(b, ids)
+            rows = b(Gather(0), ids, order)
+            columns = places_in_runs(b, rows)
+            empty = b(Fill, vectors.vector(b, count, b(Add, largest(b, columns), 1), inner), neutral)
+            laid = b(ScatterND, empty, b(Stack(1), rows, columns), b(Gather(0), x, order))
+            return b(_REDUCTIONS[self.reduction]((1,)), laid)
 
 
-class SortedSegmentSum(Op):
-    """Sums the rows, or the picked rows, that have the same id. The last id is the largest, and settles the length."""
+def tally(b: Builder, ids: Value, count: Value) -> Value:
+    """How often each number below `count` occurs in a vector that holds no others."""
+    return b(SegmentReduce(drops=False), b(Fill, vectors.shape_of(b, ids), b.constant(1)), ids, count)
 
-    mean: bool = False
 
-    def infer(self, x: Value, ids: Value, picks: Value | None = None) -> Type:
-        return Type(x.dtype, (sizes.unknown(), *x.dims[1:]))
+class SortedSegments(Op):
+    """Combines the rows, or the picked rows, that have the same id. The ids ascend, and the last settles the length of
+    the result unless a count does."""
 
-    def evaluate(self, x: Array, ids: Array, picks: Array | None = None) -> Any:
-        x, count = x if picks is None else Gather().evaluate(x, picks), np.asarray(ids.max(initial=-1) + 1)
-        total, members = (SegmentReduce().evaluate(data, ids, count) for data in (x, np.ones_like(x)))
-        return Div().evaluate(total, np.maximum(members, 1)) if self.mean else total
+    def infer(self, x: Value, ids: Value, picks: Value | None = None, count: Value | None = None) -> Type:
+        return Type(x.dtype, (*((count and count.as_shape()) or unknown_shape(1)), *x.dims[1:]))
 
-    def decompose(self, b: Builder, x: Value, ids: Value, picks: Value | None = None) -> Value:
+    def evaluate(self, x: Array, ids: Array, picks: Array | None = None, count: Array | None = None) -> Any:
+        require(ids.min(initial=0) >= 0, "an id is negative")
+        x = x if picks is None else Gather().evaluate(x, picks)
+        count = np.asarray(ids.max(initial=-1) + 1) if count is None else count
+        members = np.bincount(ids, minlength=count.item()).reshape(-1, *[1] * (x.ndim - 1))
+        return self.combine(ON_ARRAYS, at_least_single(x), ids, count, lambda: members)
+
+    def decompose(
+        self, b: Builder, x: Value, ids: Value, picks: Value | None = None, count: Value | None = None
+    ) -> Value:
         x, ids = x if picks is None else b(Gather(0), x, picks), vectors.vector(b, ids)
-        count = b(Add, b(Gather(0, wraps=True), vectors.vector(b, -1, ids), b.constant(-1)), 1)
-        total = b(SegmentReduce, x, ids, count)
-        return b(Div, total, b(Maximum, b(SegmentReduce, b(FillLike(1), x), ids, count), 1)) if self.mean else total
+        length = count or b(Add, b(Gather(0, wraps=True), vectors.vector(b, -1, ids), b.constant(-1)), 1)
+
+        def members() -> Value:
+            counted = tally(b, ids, length)
+            return b(Unsqueeze(tuple(range(1, x.rank))), counted) if x.rank > 1 else counted
+
+        return self.combine(b, x, ids, length, members)
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        """On values or on arrays. `members` gives each segment's number of rows, as a column."""
+        raise NotImplementedError
+
+
+class SortedSegmentSum(SortedSegments):
+    mean: bool = False
+    root: bool = False  # The mean divides by the square root of the number of rows.
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        total = b(SegmentReduce(drops=False), x, ids, count)
+        if not self.mean:
+            return total
+        divisor = b(Cast(dtypes.of(x.dtype)), b(Maximum, members(), 1))
+        return b(Div, total, b(Sqrt, divisor) if self.root else divisor)
+
+
+class SortedSegmentReduce(SortedSegments):
+    """The largest or the least entry of a segment that has none is 0."""
+
+    reduction: str = "max"
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        result = b(SegmentReduce(self.reduction, drops=False), x, ids, count)
+        return result if self.reduction == "mul" else b(Where, b(Less, 0, members()), result, 0)
 
 
 class Stitch(Op):
@@ -315,8 +402,8 @@ class Stitch(Op):
         inner = vectors.sizes_of(b, rows[0], range(numbers[0].rank, rows[0].rank))
         flat = vectors.vector(b, *(vectors.reshape(b, value, -1) for value in numbers))
         data = (vectors.reshape(b, x, b(Size, these), inner) for these, x in zip(numbers, rows, strict=True))
-        count = b(Add, b(ReduceMax((0,)), vectors.vector(b, -1, flat)), 1)
-        latest = b(SegmentReduce("max"), positions(b, flat, 0), flat, count)
+        count = b(Add, largest(b, flat, -1), 1)
+        latest = b(SegmentReduce("max", drops=False), positions(b, flat, 0), flat, count)
         return b(Gather(0), b(Concat(0), *data), b(Maximum, latest, 0))
 
 

@@ -11,7 +11,7 @@ from gir.dtypes import DType
 from gir.errors import require
 from gir.ir.node import Value
 from gir.ops import vectors
-from gir.ops.tables import Relabel
+from gir.ops.tables import DecimalText, Relabel
 from gir.rewrite.builder import Builder
 
 _DOMAIN, _VERSION = "ai.onnx.ml", 2
@@ -52,3 +52,6 @@ def _emit_relabel(b: Builder, op: Relabel, x: Value) -> Value:
     b.model.opsets.setdefault(_DOMAIN, _VERSION)
     found = b.native_node("LabelEncoder", [vectors.cast(b, x, key)], attrs, domain=_DOMAIN).output
     return vectors.cast(b, found, op.dtype)
+
+
+onnx.emits(DecimalText)(lambda b, op, x: b.native("Cast", x, to=dtypes.string))

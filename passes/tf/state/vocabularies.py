@@ -1,0 +1,148 @@
+"""Reading the text files that fill a model's tables, for a format that has no loader to do so."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gir import dtypes
+from gir.dialects.tf.dialect import tf
+from gir.dialects.tf.format import references
+from gir.dialects.tf.format.envelope import saved_model_of
+from gir.dialects.tf.ops import state
+from gir.dtypes import DType
+from gir.errors import GirError
+from gir.io import storage
+from gir.ir.graph import Graph
+from gir.ir.model import Model
+from gir.ir.node import Node, Value
+from gir.ir.tensor import Tensor
+from gir.ops.sources import Constant, Input
+from gir.ops.tables import FixedTable
+
+_FILLS = {"InitializeTableFromTextFile": "InitializeTable", "InitializeTableFromTextFileV2": "InitializeTableV2"}
+_LINE_NUMBER, _WHOLE_LINE = -1, -2
+_ASSETS = "assets"
+
+
+def embed_vocabularies(model: Model) -> list[str]:
+    """Fill tables from constants in place of files, and drop what passes on the paths. Returns notes for the user.
+
+    The model is then fit only to be translated: its envelope still speaks of assets.
+    """
+    assets, notes = references.assets(model) if model.envelope else {}, []
+    for node in [node for node in model.graph.nodes if node.op_type in _FILLS]:
+        handle, path = node.inputs
+        table = handle and state.before_identities(handle).op
+        if isinstance(table, FixedTable) and handle and path:
+            name, text = _open(model, _origin(path), assets, node, notes)
+            try:
+                keys, values = _columns(text, {**tf.defaults(node), **node.attrs}, table)
+            except (ValueError, OverflowError) as error:
+                raise GirError(f"cannot read the vocabulary {name}: {error}") from None
+            _fill_from(node, handle, keys, values)
+    for node, filename in assets.items():
+        _drop_path(model.graph, node, filename)
+    return notes
+
+
+def _origin(path: Value) -> Node:
+    """Where a path comes from. TensorFlow 2's loader hands it over in a variable."""
+    node = state.before_identities(path).node
+    if node.op_type == "ReadVariableOp" and (handle := node.inputs[0]):
+        match [writer.inputs[1] for writer in handle.consumers if writer.op_type in state.ASSIGNMENTS]:
+            case [Value() as assigned]:
+                return state.before_identities(assigned).node
+    return node
+
+
+def _open(model: Model, origin: Node, assets: dict[Node, str], fill: Node, notes: list[str]) -> tuple[str, bytes]:
+    """The file's name, as messages give it, and its contents."""
+    if origin in assets:
+        path = (model.path.parent if model.path else Path()) / _ASSETS / assets[origin]
+        if saved_model := saved_model_of(model):
+            if (piece := saved_model.files.get(f"{_ASSETS}/{assets[origin]}")) is None:
+                raise GirError(f"the vocabulary {path} is missing; the SavedModel needs that file among its assets")
+            return str(path), storage.read(piece)
+    else:
+        named = origin.operands[0] if isinstance(origin.op, Input) and origin.operands else origin.output
+        tensor = named.op.tensor if isinstance(named.op, Constant) else named.tensor
+        if tensor is None or tensor.size != 1:
+            raise GirError(
+                f"{fill.title!r} reads a vocabulary whose path only {origin.title!r} gives; use --set to fix it"
+            )
+        path = Path(os.fsdecode(tensor.numpy().item()))
+    if not os.path.isfile(path):
+        raise GirError(f"the vocabulary {path} is missing; {fill.title!r} fills a table from that file")
+    notes.append(f"the vocabulary {path} was read, and is now part of the model")
+    try:
+        return str(path), path.read_bytes()
+    except OSError as error:
+        raise GirError(f"cannot read the vocabulary {path}: {error.strerror}") from None
+
+
+def _columns(text: bytes, attrs: dict[str, Any], table: FixedTable) -> Iterator[Tensor]:
+    """The keys and the values, as TensorFlow reads them: it drops every carriage return, and trims nothing else."""
+    lines, wanted, offset = (
+        text.replace(b"\r", b"").removesuffix(b"\n").split(b"\n"),
+        attrs["vocab_size"],
+        attrs["offset"],
+    )
+    if wanted > len(lines):
+        raise ValueError(f"the model expects {wanted} lines, and it has {len(lines)}")
+    lines = lines if wanted < 0 else lines[:wanted]
+    if b"" in lines:
+        raise ValueError(f"line {lines.index(b'') + 1} is empty, which TensorFlow refuses too")
+    for index, dtype in ((attrs["key_index"], table.key_dtype), (attrs["value_index"], table.value_dtype)):
+        if index == _LINE_NUMBER:
+            yield Tensor.of(np.arange(len(lines)) + offset, dtype)
+        else:
+            items = _fields(lines, index, os.fsencode(attrs["delimiter"]), dtype)
+            array = np.array(list(items), dtype.numpy)
+            # Of the numbers that a file spells out, TensorFlow offsets only those of 32 bits.
+            yield Tensor.of(array + offset if dtype is dtypes.int32 else array, dtype)
+
+
+def _fields(lines: list[bytes], index: int, delimiter: bytes, dtype: DType) -> Iterator[Any]:
+    parse: Callable[[bytes], Any] = int if dtype.is_integer else float if dtype.is_float else bytes
+    for number, line in enumerate(lines, 1):
+        try:
+            yield parse(line if index == _WHOLE_LINE else line.split(delimiter)[index])
+        except IndexError:
+            raise ValueError(f"line {number} has no column {index}") from None
+        except ValueError:
+            raise ValueError(f"line {number} does not hold a number where the model expects one") from None
+
+
+def _constant(graph: Graph, tensor: Tensor, name: str) -> Value:
+    node = tf.make_constant(tensor)
+    node.name = graph.fresh_name(name)
+    return graph.add(node).output
+
+
+def _fill_from(node: Node, handle: Value, keys: Tensor, values: Tensor) -> None:
+    graph = node.graph
+    graph.set_op_type(node, _FILLS[node.op_type])
+    graph.set_attrs(node, dict.fromkeys(node.attrs) | {"Tkey": keys.dtype, "Tval": values.dtype})
+    graph.set_inputs(node, [handle, *(_constant(graph, tensor, f"{node.name}/entries") for tensor in (keys, values))])
+
+
+def _drop_path(graph: Graph, asset: Node, filename: str) -> None:
+    """Remove the input for an asset's path, and the variable that holds it. Other readers get a constant."""
+    assignments = [node for node in asset.output.consumers if node.op_type == "AssignVariableOp"]
+    variables = [node.inputs[0].node for node in assignments if node.inputs[0]]
+    reads = [node for variable in variables for node in variable.output.consumers if node not in assignments]
+    if any(node.op_type not in ("ReadVariableOp", *state.INITIALIZATION_TESTS) for node in reads):
+        return
+    for node in (asset, *reads):
+        if uses := [use for use in node.output.uses if use[0] not in assignments]:
+            held = f"{_ASSETS}/{filename}".encode() if node.op_type not in state.INITIALIZATION_TESTS else True
+            graph.redirect(node.output, _constant(graph, Tensor.of(held), node.name), uses)
+    for node in (*reads, *assignments, *variables, asset):
+        for follower in list(node.followers or ()):
+            graph.set_controls(follower, [other for other in follower.controls if other is not node])
+        graph.remove(node)
