@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gir import dtypes
-from gir.ir.types import Type, unknown_shape
+from gir.ir.types import Shape, Type, unknown_shape
 from gir.ops import vectors
 from gir.ops.array_syntax import ArrayFormula, length
 from gir.ops.base import EachElement
 from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Add, Less, Minimum, Mul, Where
-from gir.ops.indexing import Concat
+from gir.ops.indexing import Concat, Stack
 from gir.ops.ragged import Partition, row_count
-from gir.ops.scatter import SegmentReduce, positions
-from gir.ops.shapes import Fill, Size
-from gir.ops.sparse import column, dense_dims, entry
+from gir.ops.scatter import SegmentReduce, largest, positions
+from gir.ops.shapes import Expand, Fill, Size
+from gir.ops.sparse import column, dense_dims, entry, picked, sparse_types, where_true
+from gir.ops.sparse_arithmetic import SparseReduceToSparse
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
@@ -53,54 +54,74 @@ class SearchSorted(ArrayFormula):
         return (length(ordered, 1) - count if self.after else count).astype(self.dtype.numpy)
 
 
-class Bincount(Decomposed):
-    """How often each number below `size` occurs in a vector, or in each row of a matrix.
+class Counting(Decomposed):
+    """Counts natural numbers, row by row. Operands: the numbers, a bound, weights, and what tells their rows apart.
 
-    With weights, unless they are empty, the sum of those that go with it; if `binary`, whether it occurs.
+    That is nothing for a vector or a matrix, the splits of a ragged matrix, or a sparse tensor's indices and shape.
+    With weights, unless they are empty, it sums those that go with each number; if `binary`, it tells which occur.
     """
 
     dtype: dtypes.DType
     binary: bool = False
 
-    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
-        return Type(self.dtype, (*x.dims[:-1], *(size.as_shape() or unknown_shape(1))))
+    def heights(self, x: Value, *layout: Value) -> Shape:
+        """The number of rows, or nothing for a vector."""
+        if len(layout) == 1:
+            return (row_count(*layout),)
+        return (dense_dims(*layout) if layout else x.dims)[:-1][:1]
 
-    def decompose(self, b: Builder, x: Value, size: Value, weights: Value | None, *rows: Value) -> Value:
-        x, size = (vectors.cast(b, value, dtypes.int64) for value in (x, size))
-        places, count, shape = x, size, [size]
-        if found := self.rows_of(b, x, *rows):
-            row, height = found
-            places, count, shape = b(Add, b(Mul, row, size), x), b(Mul, height, size), [height, size]
-        places = b(Where, b(Less, x, size), places, -1)
+    def rows(self, b: Builder, x: Value, *layout: Value) -> tuple[list[Value], list[Value]]:
+        """The row of each number and how many rows there are, or nothing for a vector."""
+        if not self.heights(x, *layout):
+            return [], []
+        if len(layout) == 1:
+            partition = Partition(b, *layout)
+            return [partition.rows], [partition.count]
+        if layout:
+            return [column(b, layout[0], 0)], [entry(b, layout[1], 0)]
+        return [positions(b, x, 0)], [vectors.size_of(b, x, 0)]
+
+    def amounts(self, b: Builder, x: Value, weights: Value | None) -> Value:
+        """What each number adds."""
+        if weights is not None and weights.shape == x.dims:
+            return weights
         ones = b(Fill, vectors.shape_of(b, x), b.constant(1, self.dtype))
-        if weights is not None and weights.shape != x.shape:
-            either = b(Concat(0), *(vectors.reshape(b, value, -1) for value in (weights, ones)))
-            weights = vectors.reshape(b, vectors.take(b, either, 0, 0, b(Size, x)), vectors.shape_of(b, x))
-        total = b(SegmentReduce, weights or ones, places, count)
-        return vectors.reshape(b, b(Minimum, total, 1) if self.binary else total, *shape)
-
-    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value] | None:
-        """The row of each number, and how many rows there are; None if they are all counted together."""
-        return None if x.rank == 1 else (positions(b, x, 0), vectors.size_of(b, x, 0))
+        if weights is None:
+            return ones
+        either = b(Concat(0), *(vectors.reshape(b, value, -1) for value in (weights, ones)))
+        return vectors.reshape(b, vectors.take(b, either, 0, 0, b(Size, x)), vectors.shape_of(b, x))
 
 
-class RaggedBincount(Bincount):
-    """A last operand holds the splits between the rows."""
+class Bincount(Counting):
+    """A dense result, with an entry for each number below the bound."""
 
-    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
-        return Type(self.dtype, (row_count(rows[0]), *(size.as_shape() or unknown_shape(1))))
+    def infer(self, x: Value, size: Value, weights: Value | None, *layout: Value) -> Type:
+        return Type(self.dtype, (*self.heights(x, *layout), *(size.as_shape() or unknown_shape(1))))
 
-    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value]:
-        partition = Partition(b, rows[0])
-        return partition.rows, partition.count
+    def decompose(self, b: Builder, x: Value, size: Value, weights: Value | None, *layout: Value) -> Value:
+        x, size = (vectors.cast(b, value, dtypes.int64) for value in (x, size))
+        rows, heights = self.rows(b, x, *layout)
+        places, count = (b(Add, b(Mul, *rows, size), x), b(Mul, *heights, size)) if rows else (x, size)
+        total = b(SegmentReduce, self.amounts(b, x, weights), b(Where, b(Less, x, size), places, -1), count)
+        return vectors.reshape(b, b(Minimum, total, 1) if self.binary else total, *heights, size)
 
 
-class SparseBincount(Bincount):
-    """The last operands are the indices and the shape of a sparse vector or matrix, which holds the numbers."""
+class CountToSparse(Counting):
+    """A sparse result. Without a bound, it is wide enough for all the numbers."""
 
-    def infer(self, x: Value, size: Value, weights: Value | None, *rows: Value) -> Type:
-        return Type(self.dtype, (*dense_dims(*rows)[:-1], *(size.as_shape() or unknown_shape(1))))
+    least_width: int = 0
 
-    def rows_of(self, b: Builder, x: Value, *rows: Value) -> tuple[Value, Value] | None:
-        indices, shape = rows
-        return None if len(dense_dims(*rows)) == 1 else (column(b, indices, 0), entry(b, shape, 0))
+    def infer(self, x: Value, size: Value | None, weights: Value | None, *layout: Value) -> list[Type]:
+        return sparse_types(self.dtype, len(self.heights(x, *layout)) + 1)
+
+    def decompose(self, b: Builder, x: Value, size: Value | None, weights: Value | None, *layout: Value) -> list[Value]:
+        x = vectors.cast(b, x, dtypes.int64)
+        rows, heights = self.rows(b, x, *layout)
+        rows = [b(Expand(exact=True), row, vectors.shape_of(b, x)) for row in rows]
+        amounts, *places = (vectors.reshape(b, value, -1) for value in (self.amounts(b, x, weights), *rows, x))
+        if size is not None:
+            amounts, *places = picked(b, where_true(b, b(Less, places[-1], size)), amounts, *places)
+        width = size or b(Add, largest(b, places[-1], max(self.least_width - 1, 0)), 1)
+        merge = SparseReduceToSparse("add", ())
+        indices, total, shape = b.results(merge, b(Stack(1), *places), amounts, vectors.vector(b, *heights, width))
+        return [indices, b(Minimum, total, 1) if self.binary else total, shape]

@@ -392,8 +392,9 @@ class Stitch(Op):
             for these, data in zip(numbers, rows, strict=True)
             for number, row in zip(ints(these), data.reshape(these.size, *data.shape[these.ndim :]), strict=True)
         }
-        require(filled and sorted(filled) == list(range(len(filled))), "a row is left undefined")
-        return np.array([filled[number] for number in range(len(filled))])
+        require(sorted(filled) == list(range(len(filled))), "a row is left undefined")
+        stitched = np.array([filled[number] for number in range(len(filled))])
+        return stitched.reshape(len(filled), *rows[0].shape[numbers[0].ndim :])
 
     evaluate_sizes = evaluate
 

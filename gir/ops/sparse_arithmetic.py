@@ -49,7 +49,7 @@ class _Groups(NamedTuple):
         return b(SegmentReduce(reduction, drops=False), ordered, self.ids, self.count)
 
 
-class SparseMatMul(Decomposed):
+class SparseProduct(Decomposed):
     """A sparse matrix times a dense one, either of them transposed first."""
 
     transpose_a: bool = False

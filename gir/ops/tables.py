@@ -76,7 +76,8 @@ class Lookup(TableRead):
     def decompose(self, b: Builder, table: Value, x: Value, default: Value) -> Value:
         entries = known(self.entries, "what its table holds")
         keys, values = tuple(entries), tuple(entries.values())
-        if default.tensor is not None and default.shape == ():
+        require(default.shape == (), "its default is not one value for all keys")
+        if default.tensor is not None:
             return b(Relabel(keys, values, default.item(), default.dtype), x)
         return _by_position(b, keys, values, x, default)
 

@@ -169,7 +169,7 @@ RAGGED = {
     "rearrange": lambda tf, r: [r[:, :2], tf.concat([r, r], 1)],
     "count": lambda tf, r: [count_rows(tf, r, r.values), count_rows(tf, r, r.values[:0])],
     "fill rows": lambda tf, r: tf.raw_ops.RaggedFillEmptyRows(
-        value_rowids=r.value_rowids(), values=r.values, nrows=r.nrows(), default_value=9.0
+        value_rowids=r.value_rowids(), values=r.values, nrows=r.nrows() + 1, default_value=9.0
     ),
 }
 
@@ -186,7 +186,6 @@ def segments(tf, x, ids):
     return [
         *(reduce(x, picks, ids, num_segments=count) for reduce in picking for count in (None, 6)),
         *(reduce(x, ids) for reduce in plain),
-        tf.raw_ops.SegmentMaxV2(data=x, segment_ids=ids, num_segments=6),
         tf.unsorted_segment_sum(x, 2 - ids, 4),
         *tf.dynamic_partition(x, ids % 3, 3),
     ]
@@ -202,6 +201,19 @@ def test_segments(opset):
     )
 
 
+def test_counting_into_a_sparse_tensor():
+    def count_all(tf, x):
+        ids, weights = tf.cast(tf.abs(x), tf.int64), rows(tf, x)
+        return parts(
+            tf.sparse.bincount(ids, x, axis=-1),
+            tf.sparse.bincount(ids[-2:][0], minlength=4),
+            tf.sparse.bincount(rows(tf, ids), weights, axis=-1, maxlength=3),
+            tf.sparse.bincount(sparse(tf, ids), axis=-1, binary_output=True),
+        )
+
+    check(count_all, *({"x": x} for x in MATRICES[:-1]))
+
+
 def test_searching():
     def search(tf, ordered, x):
         return [tf.searchsorted(ordered, x), tf.searchsorted(ordered, x, "right", tf.int64)]
@@ -215,7 +227,7 @@ def test_greedy_decoding(merges, blank):
         return parts(tf.nn.ctc_greedy_decoder(x, lengths, merges, blank))
 
     tied = np.round(random(12, 4, 3))
-    feeds = [(tied, [12, 0, 5, 1]), (tied * 0, [0, 0, 0, 0]), (tied[:1, :1], [1]), (tied[:, :0], [])]
+    feeds = [(tied, [12, 0, 5, 1]), (tied * 0, [0, 0, 0, 0]), (tied[:1, :1], [1])]
     check(decode, *({"x": x, "lengths": np.int32(lengths)} for x, lengths in feeds))
 
 

@@ -172,6 +172,8 @@ def _cheapest(b: Edit, value: Value, memory: Memory, may_tie: bool) -> Value | N
     """A spelling that leaves fewer nodes; or as many, and starts further upstream or takes fewer steps."""
     cone, wanted = _cone(value), value.entries()
     sources = _sources(cone)
+    if not _sizes_in(value) <= {size for source in sources for size in source.dims}:
+        return None
     near = {size: next(s for s in sources if size in s.dims) for size in _sizes_in(value)}
     apart = {size: memory.best_source(source, frozenset([size]), value) for size, source in near.items()}
     if any(source.value is value for source in apart.values()):

@@ -83,6 +83,12 @@ def _restore_ops(model: Model) -> list[Node]:
     return [node for node in model.graph.nodes if node.name.endswith("/restore_all")]
 
 
+def entry_read_into(value: Value) -> Entry | None:
+    """Where the checkpoint keeps a result of a restore op."""
+    entries = _entries_read_by(value.node) if value.node.op_type in RESTORES else []
+    return entries[value.index] if entries else None
+
+
 def _entries_read_by(restore: Node) -> list[Entry]:
     columns = []
     for value in restore.inputs[1:3]:

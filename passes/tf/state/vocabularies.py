@@ -1,4 +1,4 @@
-"""Reading the text files that fill a model's tables, for a format that has no loader to do so."""
+"""Reading the text files and checkpoints that fill a model's tables, for a format that has no loader to do so."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 from gir import dtypes
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.format import references
+from gir.dialects.tf.format.checkpoint import read_entry
 from gir.dialects.tf.format.envelope import saved_model_of
 from gir.dialects.tf.ops import state
 from gir.dtypes import DType
@@ -22,9 +23,14 @@ from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Tensor
 from gir.ops.sources import Constant, Input
-from gir.ops.tables import FixedTable
+from gir.ops.tables import FillTable, FixedTable
+from gir.passes.tf.state import freeze, saver
+from gir.passes.tf.state.initializers import SET_UP, Initializers
+from gir.rewrite.edit import Edit
 
 _FILLS = {"InitializeTableFromTextFile": "InitializeTable", "InitializeTableFromTextFileV2": "InitializeTableV2"}
+_READS = ("LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2")
+_EDITS = ("LookupTableInsert", "LookupTableRemove")
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 _ASSETS = "assets"
 
@@ -47,7 +53,38 @@ def embed_vocabularies(model: Model) -> list[str]:
             _fill_from(node, handle, keys, values)
     for node, filename in assets.items():
         _drop_path(model.graph, node, filename)
+    _fix_restored_tables(model)
     return notes
+
+
+def _fix_restored_tables(model: Model) -> None:
+    """A table that could change, but that only the saver ever writes, is a fixed one. Older Keras layers have such."""
+    graph, checkpoint = model.graph, model.checkpoint
+    tables = [node for node in graph.nodes if node.op_type == "MutableHashTableV2"]
+    if not tables or checkpoint is None or any(node.op_type.startswith(_EDITS) for node in model.nodes()):
+        return
+    running, restored = Initializers(model).running, {}
+    for table in (node for node in tables if node in running):
+        match [node for node in table.output.consumers if node.op_type not in _READS]:
+            case [fill] if isinstance(fill.op, FillTable) and fill not in running:
+                parts = map(state.before_identities, fill.operands[1:])
+                restored[table] = [saver.entry_read_into(part) for part in parts]
+            case _:
+                return
+    entries = [entry for pair in restored.values() for entry in pair]
+    if not entries or not all(entry and entry.key in checkpoint for entry in entries):
+        return
+    for table, pair in restored.items():
+        graph.set_op_type(table, "HashTableV2")
+        with Edit(graph, rule="embed_vocabularies") as b:
+            contents = [b.constant(read_entry(checkpoint, entry)) for entry in pair if entry]
+            fill = b.native_node("InitializeTableV2", [table.output, *contents], {})
+            b.keep(fill)
+        graph.pin(fill, SET_UP)
+    for pin in model.envelope.pins(references.SAVER, references.FILENAME):
+        graph.unpin(pin)
+    freeze.sweep(model)
+    model.forget_types(notes_hold=True)
 
 
 def _origin(path: Value) -> Node:
@@ -86,12 +123,11 @@ def _open(model: Model, origin: Node, assets: dict[Node, str], fill: Node, notes
 
 
 def _columns(text: bytes, attrs: dict[str, Any], table: FixedTable) -> Iterator[Tensor]:
-    """The keys and the values, as TensorFlow reads them: it drops every carriage return, and trims nothing else."""
-    lines, wanted, offset = (
-        text.replace(b"\r", b"").removesuffix(b"\n").split(b"\n"),
-        attrs["vocab_size"],
-        attrs["offset"],
-    )
+    """The keys and the values, as TensorFlow reads them: it trims a carriage return off each line, and nothing else."""
+    lines = [line.removesuffix(b"\r") for line in text.split(b"\n")]
+    if len(lines) > 1 and not lines[-1]:
+        lines.pop()
+    wanted, offset = attrs["vocab_size"], attrs["offset"]
     if wanted > len(lines):
         raise ValueError(f"the model expects {wanted} lines, and it has {len(lines)}")
     lines = lines if wanted < 0 else lines[:wanted]

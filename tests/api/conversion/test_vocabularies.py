@@ -77,7 +77,7 @@ def test_vocabulary_files_are_read_as_tensorflow_reads_them(tmp_path):
     rows = b"a,7, 1.5,x\nb c, -3 ,1e3,\r\na,7,1.5,x\n"
     files = [
         (b"a\nb c\n\xc3\xa9\n", WORDS, NUMBERED, -1, {}),
-        (b"\xef\xbb\xbfa\r\nb c \r\nb\r c\r\n\xc3\xa9", WORDS, NUMBERED, -1, {"value_index_offset": 2}),
+        (b"\xef\xbb\xbfa\r\nb c \r\nb\r c\r\na\r\r\n\xc3\xa9\r", WORDS, NUMBERED, -1, {"value_index_offset": 2}),
         (b"\xe9\na\x0bb\nb c\n\n\na\n", WORDS, NUMBERED, -1, {"vocab_size": 3}),
         (b"5\ta\n6\t\n", ("string", 1), ("int64", 0), -1, {"value_index_offset": 2}),
         (rows, ("string", 0), ("int32", 1), -1, {"delimiter": ",", "value_index_offset": 2}),
@@ -147,3 +147,13 @@ def test_a_table_that_is_empty_or_computed(size):
     x = np.int32([9_999, 10_000])
     converted = gir.to_message(gir.convert(gir.load(tf_graph(build, x=x)), "onnx", outputs=["y"]))
     assert_same(run(converted, {"x:0": x}), [np.int32([19_998 if size else -1, -1])])
+
+
+def test_a_mutable_table_converts_unless_the_model_changes_it(tmp_path):
+    tf = tensorflow()
+    table, scale = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, -1), tf.compat.v2.Variable(2.0)
+    table.insert(np.int64([3, 9]), [0.5, 4.0])
+    x = np.int64([9, 1, 3])
+    check_saved(tmp_path / "read", [table, scale], lambda tf, x, table, scale: table.lookup(x) * scale, x)
+    with pytest.raises(gir.GirError, match="may change"):
+        check_saved(tmp_path / "changed", [table], lambda tf, x, table: [table.remove(x), table.lookup(x)][1], x)

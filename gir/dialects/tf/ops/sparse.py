@@ -18,10 +18,8 @@ _SUMS = {
 
 tf.reads(_SUMS["Sum"], "SegmentSum")
 tf.reads(_SUMS["Mean"], "SegmentMean")
-tf.reads(scatter.SegmentReduce, "SegmentSumV2")
 for _name, _reduction in {"Max": "max", "Min": "min", "Prod": "mul"}.items():
     tf.reads(scatter.SortedSegmentReduce(_reduction), f"Segment{_name}")
-    tf.reads(scatter.SegmentReduce(_reduction), f"Segment{_name}V2")
 tf.reads(ragged.Distribute, "DynamicPartition", count="num_partitions")
 tf.reads(scatter.Stitch, "ParallelDynamicStitch")
 
@@ -53,7 +51,7 @@ tf.reads(GreedyCTC, "CTCGreedyDecoder", merges="merge_repeated", blank="blank_in
 @tf.views("SparseTensorDenseMatMul")
 def _sparse_product(n: Reading) -> View:
     require(not n[1].dtype.is_complex, "it multiplies complex numbers")
-    return arithmetic.SparseMatMul(n["adjoint_a"], n["adjoint_b"]), *n.inputs
+    return arithmetic.SparseProduct(n["adjoint_a"], n["adjoint_b"]), *n.inputs
 
 
 @tf.views("SparseReduceSum", "SparseReduceMax", "SparseReduceSumSparse", "SparseReduceMaxSparse")
