@@ -34,7 +34,7 @@ from gir.ops.elementwise import (
 )
 from gir.ops.elementwise.base import ON_ARRAYS, at_least_single, emit_natively, finite_range, in_wider_type
 from gir.ops.indexing import AlongAxis, Concat, Gather, Stack, Unstack
-from gir.ops.reduction import CumSum, ReduceMax, ReduceMin, ReduceProd, ReduceSum, TopK
+from gir.ops.reduction import CumSum, ReduceMax, ReduceMin, ReduceProd, ReduceSum, Reduction, TopK
 from gir.ops.shapes import Expand, Fill, FillLike, Range, Size, Transpose, Unsqueeze
 
 if TYPE_CHECKING:
@@ -43,7 +43,12 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 _COMBINE = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_REDUCTIONS = {"add": ReduceSum, "mul": ReduceProd, "max": ReduceMax, "min": ReduceMin}
+_REDUCTIONS: dict[str, tuple[type[Reduction], type[Op]]] = {
+    "add": (ReduceSum, Add),
+    "mul": (ReduceProd, Mul),
+    "max": (ReduceMax, Maximum),
+    "min": (ReduceMin, Minimum),
+}
 
 
 def positions(b: Builder, x: Value, axis: int) -> Value:
@@ -176,12 +181,20 @@ class ScatterND(LikeOperand):
         if self.reduction == "mean":
             counts = b(ScatterND("add"), b(FillLike(1), x), indices, b(FillLike(1), updates))
             return b(Div if x.dtype.is_float else FloorDiv, b(ScatterND("add"), x, indices, updates), counts)
-        if self.reduction != "mul":
+        try:
             return in_wider_type(b, self, x, indices, updates, data=slice(None, None, 2))[0]
+        except Decline:
+            if self.reduction == "none":
+                raise
+        # The updates of each place are combined among themselves first.
         rows = vectors.count(b, x, range(_depth(indices)))
         numbered = vectors.reshape(b, b(Range, 0, rows, 1), vectors.sizes_of(b, x, range(_depth(indices))))
-        factors = emit_natively(b, SegmentReduce("mul"), updates, b(GatherND, numbered, indices), rows)[0]
-        return b(Mul, x, vectors.reshape(b, factors, vectors.shape_of(b, x)))
+        places = b(GatherND, numbered, indices)
+        if self.reduction == "mul" and SegmentReduce in b.dialect.emitters:
+            combined = emit_natively(b, SegmentReduce("mul"), updates, places, rows)[0]
+        else:
+            combined = _reduced_side_by_side(b, self.reduction, updates, places, rows)
+        return b(_REDUCTIONS[self.reduction][1], x, vectors.reshape(b, combined, vectors.shape_of(b, x)))
 
     def over_rows(self, b: Builder, rows: Rows, x: Value, indices: Value, updates: Value) -> Values:
         indices = vectors.cast(b, rows.spread(indices), dtypes.int64)
@@ -257,13 +270,6 @@ class CacheUpdate(AlongAxis, LikeOperand):
         return b(ScatterND, cache, _whole_indices(b, at, axis), update)
 
 
-def _neutral_element(reduction: str, dtype: dtypes.DType) -> Any:
-    if reduction in ("add", "mul"):
-        return int(reduction == "mul")
-    least, greatest = finite_range(dtype)
-    return least if reduction == "max" else greatest
-
-
 def ascending(b: Builder, keys: Value) -> Value:
     """The order that sorts a vector, and keeps equal entries as they are."""
     return b.results(TopK(0, largest=False), keys, vectors.size_of(b, keys, 0))[1]
@@ -290,11 +296,17 @@ class SegmentReduce(Op):
     reduction: str = "add"
     drops: bool = True  # False if no id is negative.
 
+    def start(self, dtype: dtypes.DType) -> Any:
+        """What each row holds before any entry is combined into it."""
+        if self.reduction in ("add", "mul"):
+            return int(self.reduction == "mul")
+        return finite_range(dtype)[self.reduction == "min"]
+
     def infer(self, x: Value, ids: Value, count: Value) -> Type:
         return Type(x.dtype, (count.as_shape() or unknown_shape(1)) + x.dims[ids.rank :])
 
     def evaluate(self, x: Array, ids: Array, count: Array) -> Array:
-        neutral = _neutral_element(self.reduction, dtypes.from_numpy(x.dtype))
+        neutral = self.start(dtypes.from_numpy(x.dtype))
         empty = np.full((count.item(), *x.shape[ids.ndim :]), neutral, x.dtype)
         return ScatterND(self.reduction).evaluate(empty, ids[ids >= 0][:, None], x[ids >= 0])
 
@@ -304,18 +316,29 @@ class SegmentReduce(Op):
             ids = b(Where, b(Less, ids, 0), count, ids)
             return vectors.take(b, b(self.replace(drops=False), x, ids, b(Add, count, 1)), 0, 0, -1)
         inner = vectors.take(b, vectors.shape_of(b, x), 0, ids.rank)
-        neutral = b.constant(_neutral_element(self.reduction, x.dtype), x.dtype)
-        try:
-            empty = b(Fill, vectors.vector(b, count, inner), neutral)
-            return b(ScatterND(self.reduction), empty, b(Unsqueeze((-1,)), ids), x)
-        except Decline:  # With a scatter that cannot combine, each segment's entries are laid side by side.
-            x, ids = vectors.reshape(b, x, b(Size, ids), inner), vectors.reshape(b, ids, -1)
-            order = ascending(b, ids)
-            rows = b(Gather(0), ids, order)
-            columns = places_in_runs(b, rows)
-            empty = b(Fill, vectors.vector(b, count, b(Add, largest(b, columns), 1), inner), neutral)
-            laid = b(ScatterND, empty, b(Stack(1), rows, columns), b(Gather(0), x, order))
-            return b(_REDUCTIONS[self.reduction]((1,)), laid)
+        empty = b(Fill, vectors.vector(b, count, inner), b.constant(self.start(x.dtype), x.dtype))
+        return b(ScatterND(self.reduction), empty, b(Unsqueeze((-1,)), ids), x)
+
+
+class UnboundedSegmentReduce(SegmentReduce):
+    """Its maxima and minima start from infinity, and not from the end of the finite range."""
+
+    def start(self, dtype: dtypes.DType) -> Any:
+        start = super().start(dtype)
+        return math.copysign(math.inf, start) if dtype.is_float and self.reduction in ("max", "min") else start
+
+
+def _reduced_side_by_side(b: Builder, reduction: str, x: Value, ids: Value, count: Value) -> Value:
+    """A `SegmentReduce` for a target whose scatter cannot combine: each segment is padded to the longest."""
+    inner = vectors.sizes_of(b, x, range(ids.rank, x.rank))
+    x, ids = vectors.reshape(b, x, b(Size, ids), inner), vectors.reshape(b, ids, -1)
+    order = ascending(b, ids)
+    rows = b(Gather(0), ids, order)
+    columns = places_in_runs(b, rows)
+    padding = b.constant(UnboundedSegmentReduce(reduction).start(x.dtype), x.dtype)
+    empty = b(Fill, vectors.vector(b, count, b(Add, largest(b, columns), 1), inner), padding)
+    laid = b(ScatterND, empty, b(Stack(1), rows, columns), b(Gather(0), x, order))
+    return b(_REDUCTIONS[reduction][0]((1,)), laid)
 
 
 def tally(b: Builder, ids: Value, count: Value) -> Value:
@@ -372,7 +395,7 @@ class SortedSegmentReduce(SortedSegments):
     reduction: str = "max"
 
     def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
-        result = b(SegmentReduce(self.reduction, drops=False), x, ids, count)
+        result = b(UnboundedSegmentReduce(self.reduction, drops=False), x, ids, count)
         return result if self.reduction == "mul" else b(Where, b(Less, 0, members()), result, 0)
 
 

@@ -29,7 +29,7 @@ def dense_dims(indices: Value, shape: Value) -> Shape:
     if (dims := shape.as_shape()) is not None:
         return dims
     if indices.shape is None or not isinstance(rank := indices.shape[-1], int):
-        raise Decline("the rank of its sparse tensor is not known")
+        raise Decline("the rank of its sparse tensor is not known; --input-shape can give the length of its shape")
     return unknown_shape(rank)
 
 
@@ -93,7 +93,8 @@ class SparseReshape(Decomposed):
             wanted = b(Where, b(Less, wanted, 0), missing, wanted)
         if not old or not new:
             return [b(Fill, vectors.vector(b, vectors.size_of(b, indices, 0), len(new)), b.constant(0)), wanted]
-        place, columns = flat_indices(b, indices, shape, old), []
+        place = flat_indices(b, indices, shape, old)
+        columns: list[Value] = []
         for axis in reversed(new[1:]):
             size = b(Maximum, entry(b, wanted, axis), 1)
             place, columns = b(Div, place, size), [b(Mod, place, size), *columns]

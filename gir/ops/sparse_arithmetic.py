@@ -16,7 +16,7 @@ from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Abs, Div, Exp, Less, LessEqual, Minimum, Mul, NotEqual, Or, Sub, Where
 from gir.ops.indexing import Concat, Gather
 from gir.ops.reduction import CumSum
-from gir.ops.scatter import GatherND, ScatterND, SegmentReduce, tally
+from gir.ops.scatter import GatherND, ScatterND, SegmentReduce, UnboundedSegmentReduce, tally
 from gir.ops.shapes import Fill, Transpose, Unsqueeze
 from gir.ops.sparse import column, dense_dims, entry, flat_indices, leading, picked, row_major, sparse_types, where_true
 from gir.sizes import Dim
@@ -31,7 +31,7 @@ class _Groups(NamedTuple):
 
     order: Value  # It sorts the entries by those axes.
     ids: Value  # The group of each, in that order.
-    count: Value
+    size: Value  # How many groups there are.
     indices: Value  # Those of one member of each group.
 
     @classmethod
@@ -46,7 +46,7 @@ class _Groups(NamedTuple):
         return cls(order, ids, vectors.size_of(b, firsts, 0), b(Gather(0), ordered, firsts))
 
     def reduce(self, b: Builder, reduction: str, ordered: Value) -> Value:
-        return b(SegmentReduce(reduction, drops=False), ordered, self.ids, self.count)
+        return b(UnboundedSegmentReduce(reduction, drops=False), ordered, self.ids, self.size)
 
 
 class SparseProduct(Decomposed):
@@ -104,13 +104,13 @@ class SparseWithSparse(Decomposed):
         other_indices, other_values, _, *threshold = others
         groups = _Groups.of(b, b(Concat(0), indices, other_indices), range(len(dense_dims(indices, shape))))
         slots = b(Unsqueeze((1,)), b(ScatterND, groups.ids, b(Unsqueeze((1,)), groups.order), groups.ids))
-        zeros = b(Fill, vectors.vector(b, groups.count), b.constant(0, values.dtype))
+        zeros = b(Fill, vectors.vector(b, groups.size), b.constant(0, values.dtype))
         count = vectors.size_of(b, values, 0)
         left = b(ScatterND, zeros, vectors.take(b, slots, 0, 0, count), values)
         right = b(ScatterND, zeros, vectors.take(b, slots, 0, count), other_values)
         results = [groups.indices, b(self.combine, left, right)]
         if threshold:
-            is_alone = b(Less, tally(b, groups.ids, groups.count), 2)
+            is_alone = b(Less, tally(b, groups.ids, groups.size), 2)
             results = picked(b, where_true(b, b(Or, is_alone, b(LessEqual, *threshold, b(Abs, results[1])))), *results)
         return [*results, shape]
 
@@ -141,7 +141,7 @@ class SparseReduce(Decomposed):
         kept, _ = self.kept(indices, shape)
         ids = flat_indices(b, indices, shape, kept) if kept else b(Fill, vectors.shape_of(b, values), b.constant(0))
         count = reduce(lambda p, q: b(Mul, p, q), (entry(b, shape, axis) for axis in kept), b.constant(1))
-        result = b(SegmentReduce(self.reduction, drops=False), values, ids, count)
+        result = b(UnboundedSegmentReduce(self.reduction, drops=False), values, ids, count)
         if self.reduction != "add":
             result = b(Where, b(Less, 0, tally(b, ids, count)), result, 0)
         return vectors.reshape(b, result, self.result_shape(b, indices, shape))

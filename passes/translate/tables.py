@@ -65,14 +65,16 @@ def _table_behind(handle: Value) -> Hashable:
 
 def _passed_from(value: Value) -> Value | None:
     """The value that this one only hands on: into a body, or through a loop."""
-    op, node = value.op, value.node
+    op, node, owner = value.op, value.node, value.node.graph.owner
+    source: Value | None = None
     if isinstance(op, Identity):
-        return node.operands[0]
-    if isinstance(op, Loop):
-        return node.operands[2 + value.index] if value.index in op.invariants() else None
-    if not isinstance(op, Input) or (owner := node.graph.owner) is None:
-        return None
-    position = node.graph.inputs.index(value)
-    if isinstance(owner.op, Call | Conditional):
-        return owner.operands[owner.op.selectors + position]
-    return _passed_from(owner.outputs[position]) if isinstance(owner.op, Loop) and not owner.op.header else None
+        source = node.operands[0]
+    elif isinstance(op, Loop) and value.index in op.invariants():
+        source = node.operands[2 + value.index]
+    elif isinstance(op, Input) and owner is not None:
+        position = node.graph.inputs.index(value)
+        if isinstance(owner.op, Call | Conditional):
+            source = owner.operands[owner.op.selectors + position]
+        elif isinstance(owner.op, Loop) and not owner.op.header:
+            source = _passed_from(owner.outputs[position])
+    return source

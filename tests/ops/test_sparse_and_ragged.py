@@ -77,7 +77,7 @@ SPARSE = {
     ],
     "reorder": lambda tf, x, s: [tf.sparse.reorder(backwards(tf, cube(tf, x))), tf.sparse.transpose(s)],
     "fill rows": lambda tf, x, s: [fill_rows(tf, s), fill_rows(tf, backwards(tf, cube(tf, x)))],
-    "slice": lambda tf, x, s: [tf.sparse.slice(s, [1, 1], [3, 2]), tf.sparse.slice(s, [3, 0], [9, 2**40])],
+    "slice": lambda tf, x, s: [tf.sparse.slice(s, [1, 1], [3, 2]), tf.sparse.slice(s, [3, 0], [9, 2**62])],
     "split": lambda tf, x, s: tf.sparse.split(sp_input=s, num_split=2, axis=-1),
     "concat": lambda tf, x, s: [tf.sparse.concat(axis, [s, sparse(tf, x - 1), s]) for axis in (0, -1)],
     "dense": lambda tf, x, s: [tf.sparse.to_dense(s, 7.0), tf.sparse.add(s, x)],
@@ -187,6 +187,7 @@ def segments(tf, x, ids):
         *(reduce(x, picks, ids, num_segments=count) for reduce in picking for count in (None, 6)),
         *(reduce(x, ids) for reduce in plain),
         tf.unsorted_segment_sum(x, 2 - ids, 4),
+        tf.tensor_scatter_nd_add(tf.ones([6, 2]), tf.stack([ids, ids % 2], 1), x[:, 0]),
         *tf.dynamic_partition(x, ids % 3, 3),
     ]
 
@@ -199,6 +200,13 @@ def test_segments(opset):
         {"x": random(0, 2), "ids": np.int32([])},
         opset=opset,
     )
+
+
+def test_the_largest_of_a_segment_may_be_infinite():
+    def extremes(tf, x):
+        return [tf.segment_max(x, [0, 2]), tf.segment_min(-x, [0, 2]), tf.sparse.reduce_max(sparse(tf, x), 1)]
+
+    check(extremes, {"x": np.float32([[-np.inf, 0], [1, -np.inf]])})
 
 
 def test_counting_into_a_sparse_tensor():

@@ -31,7 +31,7 @@ def gather_repeated_ids(b: Edit, table: Value, ids: Value, distinct: Value, rows
     """Fetching each row only once pays across a network. In memory it costs a sort, and a second gather."""
     if isinstance(picks.op, Cast) and picks.dtype in (dtypes.int32, dtypes.int64) and picks.node.pure:
         picks = picks.node.operands[0]
-    if picks.node is not distinct.node or picks.fed or ids.rank != 1:
+    if picks.node is not distinct.node or picks.fed or ids.rank != 1 or not isinstance(distinct.op, Unique):
         return None
     results = distinct.op.results
     require((results[distinct.index], results[picks.index]) == ("values", "inverse"), "it does not undo the Unique")

@@ -40,7 +40,8 @@ def embed_vocabularies(model: Model) -> list[str]:
 
     The model is then fit only to be translated: its envelope still speaks of assets.
     """
-    assets, notes = references.assets(model) if model.envelope else {}, []
+    assets = references.assets(model) if model.envelope else {}
+    notes: list[str] = []
     for node in [node for node in model.graph.nodes if node.op_type in _FILLS]:
         handle, path = node.inputs
         table = handle and state.before_identities(handle).op

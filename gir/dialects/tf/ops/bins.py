@@ -31,11 +31,13 @@ def _weights(n: Reading) -> Value | None:
 def _bincount(n: Reading) -> View:
     (x, *layout), (size, weights) = _counted(n), n.inputs[-2:]
     require(size.shape == (), "its size is not a scalar")
-    return Bincount(weights.dtype, n.get("binary_output", False)), x, size, _weights(n), *layout
+    operands = (x, size, _weights(n), *layout)
+    return Bincount(weights.dtype, n.get("binary_output", False)), *operands
 
 
 @tf.views("DenseCountSparseOutput", "RaggedCountSparseOutput", "SparseCountSparseOutput")
 def _count_to_sparse(n: Reading) -> View:
     x, *layout = _counted(n)
     size = n.literal(n["maxlength"], dtypes.int64) if n["maxlength"] >= 0 else None
-    return CountToSparse(n["output_type"], n["binary_output"], n["minlength"]), x, size, _weights(n), *layout
+    operands = (x, size, _weights(n), *layout)
+    return CountToSparse(n["output_type"], n["binary_output"], n["minlength"]), *operands

@@ -28,7 +28,7 @@ tf.reads(scatter.Stitch, "ParallelDynamicStitch")
 def _picked_segments(n: Reading) -> View:
     n.ignore("sparse_gradient")
     name = n.node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    return _SUMS[name], n[0], n[2], n[1], *n.inputs[3:]
+    return _SUMS[name], n[0], n[2], n[1], n.get(3)
 
 
 # Sparse tensors
@@ -38,13 +38,14 @@ tf.reads(sparse.SparseReorder, "SparseReorder")
 tf.reads(sparse.SparseSlice, "SparseSlice")
 tf.reads(sparse.SparseConcat, "SparseConcat", axis="concat_dim")
 tf.reads(sparse.FillEmptyRows, "SparseFillEmptyRows")
-tf.views("SparseSplit")(lambda n: (sparse.SparseSplit(n[0].item(), n["num_split"]), *n.inputs[1:]))
+tf.views("SparseSplit")(lambda n: (sparse.SparseSplit(n[0].item(), n["num_split"]), n[1], n[2], n[3]))
 tf.views("SparseTensorDenseAdd")(lambda n: (scatter.ScatterND("add"), n[3], n[0], n[1]))
 tf.reads(arithmetic.SparseSoftmax, "SparseSoftmax")
 for _op in (Add, Mul, Div):
     tf.reads(arithmetic.SparseWithDense(_op()), f"SparseDenseCwise{_op.__name__}")
-for _op_type, _op in {"SparseAdd": Add, "SparseSparseMaximum": Maximum, "SparseSparseMinimum": Minimum}.items():
-    tf.reads(arithmetic.SparseWithSparse(_op()), _op_type)
+tf.reads(arithmetic.SparseWithSparse(Add()), "SparseAdd")
+tf.reads(arithmetic.SparseWithSparse(Maximum()), "SparseSparseMaximum")
+tf.reads(arithmetic.SparseWithSparse(Minimum()), "SparseSparseMinimum")
 tf.reads(GreedyCTC, "CTCGreedyDecoder", merges="merge_repeated", blank="blank_index")
 
 
