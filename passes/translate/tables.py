@@ -18,7 +18,7 @@ class Tables:
     """Those of one model."""
 
     def __init__(self) -> None:
-        self._fills: dict[Hashable, Node] | None = None
+        self._fills: dict[Hashable, list[Node]] | None = None
         self._entries: dict[Hashable, dict[Any, Any]] = {}
 
     def read_by(self, reader: Node) -> dict[Any, Any]:
@@ -28,13 +28,18 @@ class Tables:
             if self._fills is None:
                 self._fills = _fills_of(reader.graph.model)
             require(table in self._fills, "its table is not filled by the model")
-            self._entries[table] = _entries_of(self._fills[table])
+            entries, *others = map(_entries_of, self._fills[table])
+            require(all(other == entries for other in others), "its table is filled in several ways")
+            self._entries[table] = entries
         return self._entries[table]
 
 
-def _fills_of(model: Model) -> dict[Hashable, Node]:
-    """One for each table, since a second must agree with the first, or fails."""
-    return {_table_behind(node.operands[0]): node for node in model.nodes() if isinstance(node.op, FillTable)}
+def _fills_of(model: Model) -> dict[Hashable, list[Node]]:
+    fills: dict[Hashable, list[Node]] = {}
+    for node in model.nodes():
+        if isinstance(node.op, FillTable):
+            fills.setdefault(_table_behind(node.operands[0]), []).append(node)
+    return fills
 
 
 def _entries_of(fill: Node) -> dict[Any, Any]:

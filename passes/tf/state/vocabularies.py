@@ -173,7 +173,8 @@ def _drop_path(graph: Graph, asset: Node, filename: str) -> None:
     assignments = [node for node in asset.output.consumers if node.op_type == "AssignVariableOp"]
     variables = [node.inputs[0].node for node in assignments if node.inputs[0]]
     reads = [node for variable in variables for node in variable.output.consumers if node not in assignments]
-    if any(node.op_type not in ("ReadVariableOp", *state.INITIALIZATION_TESTS) for node in reads):
+    is_output = any(pin.role == "output" for node in (asset, *reads) for pin in node.pins)
+    if is_output or any(node.op_type not in ("ReadVariableOp", *state.INITIALIZATION_TESTS) for node in reads):
         return
     for node in (asset, *reads):
         if uses := [use for use in node.output.uses if use[0] not in assignments]:
