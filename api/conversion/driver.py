@@ -134,6 +134,10 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     report = job.asking(options._replace(strip_debug=strips)).run(model)
     if not options.strip_debug and any(report.trace.fired[rule.name] for rule in strip_debug.rules):
         report.notes.append(f"assertions, numeric checks and prints were left out, since {target.title} has none")
+    if model.dialect.has_checkpoints:
+        from gir.passes.tf.state.vocabularies import embed_vocabularies
+
+        report.notes.extend(embed_vocabularies(model))
     # Only structured control flow can be translated.
     has_flow = model.dialect.back_edge_op_types and any(
         node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph

@@ -21,6 +21,7 @@ kernels = Kernels("ONNX Runtime")
 kernels.dilates_every_convolution = kernels.infers_untaken_branches = kernels.skips_half_rounding = True
 
 _MAX_MOVE = 16  # Nodes that a Transpose is taken to be moved across.
+_MAX_UNSHARED = 1 << 16  # Elements that are too few to be worth a second thread.
 
 
 def _opset(node: Node) -> int:
@@ -149,6 +150,15 @@ def _holds_sizes(value: Value) -> bool:
     if value.symbolic is None:
         return value.node.op_type == "Shape"
     return all(isinstance(entry, int) or sizes.is_made_of_sizes(entry) for entry in value.entries())
+
+
+@kernels.deviates("ScatterND", "loses updates where several threads combine them into one place")
+def racing_scatter(node: Node) -> bool:
+    indices, updates = operand(node, 1), operand(node, 2)
+    if node.attrs.get("reduction", "none") == "none" or operand(node).shape is None or indices.shape is None:
+        return False
+    is_small = updates.shape is not None and sizes.at_most(sizes.product(updates.shape), _MAX_UNSHARED)
+    return isinstance(indices.dims[-1], int) and not is_small
 
 
 @kernels.deviates("Shrink", "does not round the bias to the integers that it shrinks")

@@ -30,6 +30,7 @@ ORDER = (
     "real_spectra",
     "collapse_switches",
     "map_tables",
+    "shorten_lookups",
     "simplify_transposes",
     "fuse_upsampling",
     "fuse_windows",

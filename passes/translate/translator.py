@@ -18,9 +18,10 @@ from gir.ops.control import Conditional, Loop
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
-from gir.ops.tables import Lookup, with_contents
+from gir.ops.tables import TableRead
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.lists import as_stacked
+from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
 
@@ -53,6 +54,7 @@ class Translator:
     def __init__(self, target: Model) -> None:
         self.target = target
         self.unsupported: dict[Node, str] = {}
+        self._tables = Tables()
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -116,6 +118,8 @@ class Translator:
             return translate_conditional(edit, op, operands, partial(self._translate_body, mapped))
         if isinstance(op, Loop):
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
+        if isinstance(op, TableRead):
+            op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)
 
     def _refuse(
@@ -137,8 +141,6 @@ def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
         return as_stacked(node)
-    if isinstance(op, Lookup):
-        return with_contents(node)
     if isinstance(op, Content):
         return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
     return op

@@ -133,6 +133,7 @@ OTHERWISE_PROBED = {
     "scatter_into_nothing",
     "second_factor_of_convolution",
     "product_of_cast_transpose",
+    "racing_scatter",
     "too_many_axes",
     "loop_that_may_gather_nothing",
 }

@@ -25,13 +25,6 @@ tf.reads(scatter.SparseToDense, "SparseToDense", ignoring="validate_indices")
 for _op, _table in ((scatter.ScatterND, _SCATTERS), (scatter.SegmentReduce, _SEGMENTS)):
     for _op_type, _reduction in _table.items():
         tf.reads(_op(_reduction), _op_type)
-tf.views("SegmentSum", "SegmentMean")(lambda n: (scatter.SortedSegmentSum(n.node.op_type.endswith("Mean")), n[0], n[1]))
-
-
-@tf.views("SparseSegmentSum", "SparseSegmentMean")
-def _sparse_segments(n: Reading) -> View:
-    n.ignore("sparse_gradient")
-    return scatter.SortedSegmentSum(n.node.op_type.endswith("Mean")), n[0], n[2], n[1]
 
 
 def _named(table: dict[str, str], reduction: str) -> str:
