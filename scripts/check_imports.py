@@ -42,6 +42,7 @@ UPWARDS = {
     ("gir.ops.suppression", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ops.audio", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ops.eightbit", "gir.evaluate.eager"): "its evaluators are its decompositions",
+    ("gir.ops.decomposed", "gir.evaluate.eager"): "likewise",
     ("gir.ir.model", "gir.dialects"): "a model is made by its dialect's name",
     ("gir.ir.model", "gir.api.reports.draw"): "a notebook shows a model as a picture",
     ("gir.ir.graph", "gir.nx.view"): "a graph gives its `digraph`, whose changes are edits",

@@ -29,6 +29,7 @@ ORDER = (
     "simplify_slices",
     "collapse_switches",
     "map_tables",
+    "shorten_lookups",
     "simplify_transposes",
     "fuse_upsampling",
     "fuse_windows",

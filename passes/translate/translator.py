@@ -18,12 +18,13 @@ from gir.ops.control import Call, Conditional, Loop
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
-from gir.ops.tables import Lookup, with_contents
+from gir.ops.tables import TableRead
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
+from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
 
@@ -36,6 +37,7 @@ class Translator:
         self.unsupported: dict[Node, str] = {}
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
+        self._tables = Tables()
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -70,7 +72,8 @@ class Translator:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
         for node in nodes:
             first_new, refused = len(edit.pending), len(self.unsupported)
-            if isinstance(node.op, Opaque) or (self._obscured and self._is_blind(node)):
+            is_unread = isinstance(node.op, Opaque) and any(value.shape is None for value in node.outputs)
+            if is_unread or (self._obscured and self._is_blind(node)):
                 self._obscured.add(node)
             try:
                 results = self._results(edit, node, mapped)
@@ -108,6 +111,8 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
+        if isinstance(op, TableRead):
+            op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)
 
     def _is_blind(self, node: Node) -> bool:
@@ -121,7 +126,8 @@ class Translator:
         lacks_handle = any(v.node.op_type == MISSING and v.dtype in (dtypes.unknown, dtypes.variant) for v in operands)
         is_lacking = isinstance(reason, Lacking) and not lacks_handle
         is_cause = is_lacking or not (lacks_handle or self._is_blind(node))
-        if not blameless and (is_cause or node.graph.dialect.viewer_of(node) is None):
+        dialect = node.graph.dialect
+        if not blameless and (is_cause or dialect.viewer_of(node) is None or node.op_type in dialect.exclusive):
             self.unsupported[node] = worded(reason, self.target)
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
         stand_in.inferred = True
@@ -134,8 +140,6 @@ def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
         return as_stacked(node)
-    if isinstance(op, Lookup):
-        return with_contents(node)
     if isinstance(op, Content):
         return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
     return op
