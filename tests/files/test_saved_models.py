@@ -353,3 +353,18 @@ def test_a_graph_def_is_refused_for_a_restored_table_though_there_is_no_variable
         prefix = save_checkpoint(opened, tmp_path)
     assert command(job, f"{prefix}.meta", "--checkpoint", prefix, "-o", tmp_path / "out.pb") == 1
     assert "GraphDef cannot hold" in capsys.readouterr().err
+
+
+def test_a_keras_3_layer_in_a_module_has_its_own_variables(tmp_path):
+    import keras
+
+    tf, x = tensorflow().compat.v2, random(2, 3)
+    module = tf.Module()
+    module.layer = keras.layers.Dense(4, bias_initializer="uniform")
+    wanted = module.layer(x)
+    module.serve = tf.function(lambda x: module.layer(x), [tf.TensorSpec([None, 3], name="x")], autograph=False)
+    tf.saved_model.save(module, str(tmp_path / "saved"), module.serve)
+    assert_same(run(gir.to_message(gir.convert(gir.load(tmp_path / "saved"), "onnx")), {"x": x}), [wanted])
+    gir.optimize(model := gir.load(tmp_path / "saved"))
+    gir.save(model, tmp_path / "optimized")
+    assert_same([tf.saved_model.load(str(tmp_path / "optimized")).serve(x)], [wanted])

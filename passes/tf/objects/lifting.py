@@ -14,7 +14,7 @@ from gir.dialects.tf.format import codec
 from gir.dialects.tf.format.checkpoint import VALUE_SUFFIX
 from gir.dialects.tf.format.envelope import KERAS_METADATA, EntryPoint, LiftedObjects, meta_graph_of
 from gir.dialects.tf.format.functions import UNIT_MARKS, library, mark_of
-from gir.dialects.tf.format.references import ASSET, SIGNATURE
+from gir.dialects.tf.format.references import ASSET, FILENAME, SIGNATURE
 from gir.dialects.tf.ops import state
 from gir.errors import Decline, known, require
 from gir.io import formats
@@ -88,14 +88,22 @@ def _read_state(model: Model) -> None:
     if not objects.is_well_formed(message):
         return
     lacks_saver = model.checkpoint and not envelope.shell.message.HasField("saver_def")
-    stored = objects.stored_objects(message, model.checkpoint or {}) if lacks_saver else {}
-    for value, number in objects.bound_values(model, message).items():
+    bound = objects.bound_values(model, message)
+    unrestored = set(bound) if lacks_saver else _variables_beside_saver(model, bound)
+    stored = objects.stored_objects(message, model.checkpoint) if unrestored and model.checkpoint else {}
+    for value, number in bound.items():
         makers = [value.node]
         for node in makers:  # In a model that was loaded and saved again, a function makes each table.
             state.name_anonymous_table(node)
             makers += callee.body.nodes if (callee := library.callee(node)) and len(makers) < _MAX_MAKERS else ()
-        if number in stored and stored[number].attributes:
+        if value in unrestored and number in stored and stored[number].attributes:
             envelope.stored_by_object[state.state_key(value.node)] = objects.entry_of(stored[number])
+
+
+def _variables_beside_saver(model: Model, bound: Iterable[Value]) -> set[Value]:
+    """For a Keras 3 layer in a `tf.Module`, the saver is given copies of the variables that the functions read."""
+    savers = {reader for pin in meta_graph_of(model).pins(FILENAME) if pin.node for reader in pin.node.successors()}
+    return {value for value in bound if value.node.op_type == "VarHandleOp" and savers.isdisjoint(value.consumers)}
 
 
 @graph_pass(dialect="tf")

@@ -17,7 +17,7 @@ from gir.dialects.tf.format.envelope import saved_model_of
 from gir.dialects.tf.ops import state
 from gir.dtypes import DType
 from gir.errors import GirError
-from gir.io import storage
+from gir.io import files, storage
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
@@ -114,13 +114,22 @@ def _open(model: Model, origin: Node, assets: dict[Node, str], fill: Node, notes
                 f"{fill.title!r} reads a vocabulary whose path only {origin.title!r} gives; use --set to fix it"
             )
         path = Path(os.fsdecode(tensor.numpy().item()))
-    if not os.path.isfile(path):
-        raise GirError(f"the vocabulary {path} is missing; {fill.title!r} fills a table from that file")
-    notes.append(f"the vocabulary {path} was read, and is now part of the model")
-    try:
-        return str(path), path.read_bytes()
-    except OSError as error:
-        raise GirError(f"cannot read the vocabulary {path}: {error.strerror}") from None
+    if (found := _beside_model(model, path)) is None:
+        raise GirError(
+            f"{fill.title!r} fills a table from {path}; put that file in the model's folder, since gir reads no other"
+        )
+    notes.append(f"the vocabulary {found} was read, and is now part of the model")
+    with files.reading(f"the vocabulary {found}"):
+        return str(found), storage.read(files.read(found))
+
+
+def _beside_model(model: Model, named: Path) -> Path | None:
+    """A model that could name any file could have a secret copied into the result."""
+    if model.path is None:
+        return None
+    home = model.path.parent
+    candidates = (named, home / named, home / named.name, home / _ASSETS / named.name)
+    return next((p for p in candidates if os.path.isfile(p) and files.real(p).is_relative_to(files.real(home))), None)
 
 
 def _columns(text: bytes, attrs: dict[str, Any], table: FixedTable) -> Iterator[Tensor]:

@@ -132,8 +132,13 @@ def test_a_graph_names_its_vocabulary_by_path(tmp_path, version):
 
     (tmp_path / "ids.txt").write_text("7\n-12\n")
     x = np.int32([-12, 3, 7])
+    (tmp_path / "apart").mkdir()
+    for path in (tmp_path / "model.pb", tmp_path / "apart/model.pb"):
+        path.write_bytes(tf_graph(build, x=x).SerializeToString())
+    with pytest.raises(gir.GirError, match="put that file in the model's folder"):
+        gir.convert(gir.load(tmp_path / "apart/model.pb"), "onnx", outputs=["y"])
     with pytest.warns(gir.Note, match="ids.txt was read"):
-        converted = gir.convert(gir.load(tf_graph(build, x=x)), "onnx", outputs=["y"])
+        converted = gir.convert(gir.load(tmp_path / "model.pb"), "onnx", outputs=["y"])
     assert_same(run(gir.to_message(converted), {"x:0": x}), [np.int64([1, -1, 0])])
 
 
