@@ -10,7 +10,7 @@ from gir.errors import require
 from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array
 from gir.ir.types import Type, require_equal, unknown_shape
-from gir.ops import vectors
+from gir.ops import elementwise, vectors
 from gir.ops.base import Lane, Op, Types
 from gir.ops.control import Repeat, Trip
 from gir.ops.elementwise import Add, Clip, Greater, Less, Mul, Sub, Where
@@ -26,10 +26,15 @@ if TYPE_CHECKING:
 # From one step's projected input and the state, to the next state. The hidden state is first.
 Cell: TypeAlias = "Callable[[Builder, Value, Sequence[Value]], list[Value]]"
 
+_ACTIVATION_NAMES = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu Softsign Softplus"
+# What a gate may have, beside Identity.
+ACTIVATIONS: tuple[type[Op], ...] = tuple(getattr(elementwise, name) for name in _ACTIVATION_NAMES.split())
+
 
 class Recurrent(Op):
     """Operands: x, the input and recurrent weights; then, each optional, the biases, the sequences' lengths, the first
-    state and any peepholes. The results are the hidden state at every step, and the last state."""
+    state and any peepholes. The results are the hidden state at every step, and the last state, which is zeros after
+    no steps."""
 
     hidden: int
     backward: tuple[bool, ...]  # An entry for each direction.
@@ -123,7 +128,7 @@ class Recurrent(Op):
             kind = Type(projected.dtype, (projected.shape[1] if projected.shape else sizes.unknown(), self.hidden))
             *last, steps = b.results(Repeat(step, (kind,) * len(state)), count, None, *state)
             steps = vectors.take(b, steps, 0, step=-1) if backward else steps
-        if ends is not None:  # An empty sequence leaves zeros, not the first state.
+        if ends is not None:
             last = [b(Where, b(Greater, ends, 0), value, 0) for value in last]
         return [steps, *last]
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeAlias
 
 from gir import dtypes, sizes
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Value
 from gir.ir.types import Kind, Type
@@ -18,6 +19,8 @@ from gir.ops.indexing import Concat, Gather
 from gir.ops.sequences import moved_axis
 from gir.ops.shapes import Rank, Reshape, Size
 from gir.ops.sources import Identity
+from gir.passes.translate.recurrence import RecurrentLayers
+from gir.passes.translate.steps import Steps
 from gir.rewrite.builder import Builder
 
 Translations: TypeAlias = Mapping[Value, Value]  # By the values of the source.
@@ -61,7 +64,7 @@ def _truth(b: Builder, x: Value, by_element: bool) -> Value:
 
 class LoopTranslation:
     """Only what has to be is carried. Invariants are captured, counters follow from the trip's number, and a list that
-    is filled in order is a gathered result."""
+    is filled in order is a gathered result. A loop that only runs recurrent cells becomes the target's own layers."""
 
     def __init__(self, node: Node, op: Loop, operands: Sequence[Any], translate: BodyTranslator) -> None:
         self._node, self._op, self._translate = node, op, translate
@@ -90,6 +93,8 @@ class LoopTranslation:
     def _appended(self, position: int) -> Value | None:
         """What each trip puts at the end of a new list, if that is all the loop does with the list."""
         items, first, write = self._inputs[position], self._sources[position], passed_on(self._results[position]).node
+        if self._initial[position].type.kind is Kind.SEQUENCE:
+            return None
         if not isinstance(first.op, lists.NewList) or items.consumers != [write] or write.operands[0] is not items:
             return None
         is_read = any(value.uses for reader in write.output.consumers for value in reader.outputs)
@@ -127,6 +132,10 @@ class LoopTranslation:
 
     def build(self, b: Builder) -> list[Value]:
         self._limit = self._trip_limit(b)
+        if self._bounds and self._limit and not self._conditions:
+            with suppress(Decline):
+                steps = Steps(self._node, self._counters, self._filled)
+                return RecurrentLayers(b, steps, self._initial, self._limit, self._bounds).results()
         start = (
             self._passes_test(b, self._initial) if self._conditions else self._start and lists.scalar(b, self._start)
         )
@@ -153,6 +162,8 @@ class LoopTranslation:
         kind, first = self._inputs[position].type, self._initial[position]
         if kind.kind is not Kind.VARIANT:
             return kind._replace(dtype=first.dtype) if kind.kind is Kind.TENSOR else kind
+        if first.type.kind is Kind.SEQUENCE:
+            return first.type._replace(element=Type(first.dtype if first.type.element is None else first.type.element.dtype), length=None)
         # A list's sizes that are 0 at first have yet to be filled in.
         dims = [dim if isinstance(dim, int) and dim else sizes.unknown() for dim in first.dims[1:]]
         return Type(first.dtype, (sizes.unknown() if kind.length is None else kind.length, *dims))
