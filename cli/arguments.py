@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gir
 from gir.io import formats
 from gir.io.files import as_path
 from gir.options import FOR_PORTS, flag_of
 
-_NAMING = ("output", "format", "report", "segments", "checkpoint", "device", "graph", "around")
+if TYPE_CHECKING:
+    from gir.exporters.writer.plan import Writer
+
+_NAMING = ("output", "format", "report", "segments", "initial_state", "checkpoint", "device", "graph", "around")
 
 
 def names(text: str) -> list[str]:
@@ -96,6 +100,8 @@ def add_surgery(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="record this in the file",
     )
+    add("--expose-state", action="store_true", help="turn variables that change into inputs and outputs")
+    add("--initial-state", metavar="FILE.npz", help="write what to feed those inputs first")
     add("--strip-metadata", action="store_true", help="remove doc strings, metadata, stack traces and debug info")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--external-data", action="store_true", help="write the weights to a file of their own")
@@ -136,7 +142,7 @@ def refuse_empty(args: argparse.Namespace) -> None:
     # Scripts for freeze_graph pass every flag, the unused ones empty.
     for option in () if getattr(args, "output_graph", None) else _NAMING:
         if getattr(args, option, None) == "":
-            args.fail(f"--{option} needs a name, and was given an empty one")
+            args.fail(f"{flag_of(option)} needs a name, and was given an empty one")
 
 
 def given(args: argparse.Namespace, *options: str) -> dict[str, Any]:
@@ -174,7 +180,11 @@ def interface_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def surgery_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of `add_constants`, `add_ports` and `add_surgery` that were given."""
-    options: dict[str, Any] = {"strip_metadata": True} if getattr(args, "strip_metadata", False) else {}
+    options: dict[str, Any] = {name: True for name in ("strip_metadata", "expose_state") if getattr(args, name, False)}
+    if hasattr(args, "expose_state"):
+        needs(args, args.expose_state, "without --expose-state", "initial_state")
+        if args.expose_state and getattr(args, "verify", False):
+            args.fail("--verify cannot compare a model that keeps its state with one that is fed it")
     for option, read in _ASSIGNED.items():
         flag = flag_of(option)
         pairs = getattr(args, flag[2:].replace("-", "_"), [])
@@ -183,6 +193,20 @@ def surgery_options(args: argparse.Namespace) -> dict[str, Any]:
             args.fail(f"{flag} is given twice for {name!r}")
         options |= {option: {name: read(text) for name, text in last.items()}} if pairs else {}
     return options
+
+
+def plan_initial_state(args: argparse.Namespace, writer: Writer, report: gir.Report) -> None:
+    if args.initial_state is None:
+        return
+    import numpy as np
+
+    if unknown := [state.input for state in report.state if state.initial is None]:
+        raise gir.GirError(
+            f"the model has no first value for {unknown[0]!r}; if there is a checkpoint, use --checkpoint"
+        )
+    arrays: dict[str, Any] = {state.input: state.initial for state in report.state}
+    np.savez(archive := BytesIO(), **arrays)
+    writer.file(as_path(args.initial_state), archive.getvalue())
 
 
 def external_data(args: argparse.Namespace) -> bool | None:

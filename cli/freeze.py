@@ -97,5 +97,6 @@ def run(args: argparse.Namespace) -> None:
     with Writer(model.sources) as writer:
         apart = arguments.external_data(args)
         written = plan_saving(writer, model, output, target.name, args.add_shapes, args.force, apart)
+        arguments.plan_initial_state(args, writer, report)
     report.notes.extend(written.notes)
     terminal.show_report(args, report, model.sources.size, written.size)

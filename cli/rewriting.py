@@ -75,6 +75,7 @@ def run(
             apart = arguments.external_data(args)
             output = plan_saving(writer, result, args.output, target.name, args.add_shapes, args.force, apart)
             report.notes.extend(output.notes)
+            arguments.plan_initial_state(args, writer, report)
             if args.report is not None:
                 from gir.api.reports.page import report_page
 

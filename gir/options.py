@@ -41,11 +41,12 @@ class Options(NamedTuple):
     output_types: Mapping[str, Any] = {}
     metadata: Mapping[str, str] = {}
     strip_metadata: bool = False
+    expose_state: bool = False  # Variables that change become inputs and outputs.
 
     @property
     def changes_ports(self) -> bool:
         """Whether the result has other inputs or outputs, in more than their sizes and layouts."""
-        return bool(self.inputs or self.outputs or self.set or any(getattr(self, name) for name in FOR_PORTS))
+        return any(getattr(self, name) for name in ("inputs", "outputs", "set", "expose_state", *FOR_PORTS))
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> Options:

@@ -56,6 +56,11 @@ def _has_casts_to_join(context: Context) -> bool:
     return bool(options.dtype and (options.input_types or options.output_types))
 
 
+def _exposes_state(context: Context) -> bool:
+    return context.options.expose_state
+
+
+_EXPOSE = Step("expose_state", when=_exposes_state)
 _LIFT = Step("lift_functions", when=_has_object_graph)
 OPTIMIZE = Pipeline(
     [
@@ -66,6 +71,8 @@ OPTIMIZE = Pipeline(
         Step("freeze", when=_may_freeze),
         Step("simplify"),
         Step("refreeze", when=_has_frozen),
+        _EXPOSE,
+        Step("simplify", when=_exposes_state),
         Step("merge_entry_points", when=_has_lifted),
         Step("simplify", when=lambda context: context.trace.fired["merge_entry_points"]),
         Step("layout"),
@@ -80,7 +87,7 @@ OPTIMIZE = Pipeline(
 
 def freezing(only: Sequence[str] = (), exclude: Sequence[str] = ()) -> Pipeline:
     steps = [Step("remove_saver"), Step("extract", {"keep_defaults": True})]
-    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude})], refines_outputs=True)
+    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude}), _EXPOSE], refines_outputs=True)
 
 
 @graph_pass(heeds=["fast_math", "strip_debug"])

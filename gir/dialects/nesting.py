@@ -52,7 +52,7 @@ class Nesting(ABC):
 
     @abstractmethod
     def restate(self, node: Node, op: Op, kept_results: Sequence[int]) -> Mapping[str, Any]:
-        """The attributes that must change, now that a branch or loop which was `op` has lost operands or results."""
+        """The attributes that must change, now that a branch or loop which was `op` has other operands or results."""
 
     def needs_its_function(self, node: Node) -> str | None:
         """Why a node cannot leave the function that it is in, if it cannot."""

@@ -343,6 +343,11 @@ class Graph:
             value.index = index
         self.touch(node)
 
+    def add_results(self, node: Node, count: int) -> None:
+        first = len(node.outputs)
+        node.outputs = [*node.outputs, *(Value(node, first + offset) for offset in range(count))]
+        self.touch(node)
+
     def set_device(self, node: Node, device: str) -> None:
         node.device = device
         self.touch(node)

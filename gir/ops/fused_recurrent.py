@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gir import dtypes, sizes
+from gir import sizes
 from gir.errors import Decline, require
 from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array

@@ -1,7 +1,7 @@
 """TensorFlow's lists: indexed from 0, with entries that may be unset and then read as zeros.
 
 A target without them holds a list as one tensor, its entries stacked; that is what `decompose` is given and gives. It
-needs all entries to have one shape, which `gir.passes.translate.lists` checks.
+needs all entries to have one shape, which `gir.passes.translate.lists` checks. Other lists are marked `uneven`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.errors import known, require
+from gir.errors import Decline, known, require
 from gir.ir.tensor import Array
 from gir.ir.types import Kind, Type, unknown_shape
 from gir.ops import vectors
@@ -30,6 +30,8 @@ from gir.sizes import Dim
 if TYPE_CHECKING:
     from gir.ir.node import Value
     from gir.rewrite.builder import Builder
+
+_UNEVEN = "the entries of its list may differ in shape"
 
 
 class Entries:
@@ -95,6 +97,7 @@ class NewList(ListOp):
 
     dtype: DType
     settled: tuple[int | None, ...] | None = None  # The entries' shape, as far as the list's later use shows it.
+    uneven: bool = False
 
     gives_list = True
 
@@ -105,6 +108,7 @@ class NewList(ListOp):
         return Entries([None] * length.item(), shape)
 
     def decompose(self, b: Builder, length: Value, shape: Value) -> Value:
+        require(not self.uneven, _UNEVEN)
         settled = known(self.settled, "the rank of its entries")
         dims = b.constant([size or 0 for size in settled], dtypes.int64)
         if shape.shape == (len(settled),):
@@ -115,6 +119,8 @@ class NewList(ListOp):
 class ListOf(ListOp):
     """The rows of a tensor."""
 
+    uneven: bool = False  # Entries of other shapes may be written later.
+
     gives_list = True
 
     def infer(self, x: Value) -> Type:
@@ -124,7 +130,25 @@ class ListOf(ListOp):
         return Entries([np.asarray(row, x.dtype) for row in x], np.array(x.shape[1:], int))
 
     def decompose(self, b: Builder, x: Value) -> Value:
+        require(not self.uneven, _UNEVEN)
         return x
+
+
+class ListSplit(ListOp):
+    """The parts of a tensor that have these lengths along its first axis."""
+
+    gives_list = True
+
+    def infer(self, x: Value, lengths: Value) -> Type:
+        entry = Type(x.dtype, x.shape and (sizes.unknown(), *x.shape[1:]))
+        return list_type(entry, lengths.shape[0] if lengths.shape else None)
+
+    def evaluate(self, x: Array, lengths: Array) -> Entries:
+        require(lengths.sum() == len(x) and lengths.min(initial=0) >= 0, "the lengths do not fit")
+        return Entries(np.split(x, np.cumsum(lengths))[:-1], np.array([-1, *x.shape[1:]]))
+
+    def decompose(self, b: Builder, x: Value, lengths: Value) -> Value:
+        raise Decline(_UNEVEN)
 
 
 class ListLength(ListOp):

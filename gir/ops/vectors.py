@@ -76,6 +76,17 @@ def take(
     return b(indexing.Slice((axis,), (step,)), x, vector(b, start), vector(b, stop))
 
 
+def reversed_from(x: Value) -> Value | None:
+    """The tensor of which this one is all the entries of the first axis, last first."""
+    if x.op != indexing.Slice((0,), (-1,)) or not x.node.pure:
+        return None
+    whole, starts, stops = x.node.operands
+    if starts.tensor is None or stops.tensor is None or starts.item() != -1:
+        return None
+    is_whole = stops.item() <= -sizes.MAX_SIZE or (x.shape is not None and whole.shape == x.shape)
+    return whole if is_whole else None
+
+
 def cast(b: Builder, x: Value, dtype: DType) -> Value:
     """`x` in this element type. Declines if that takes a node which an emitter may not add."""
     if x.dtype is dtype:

@@ -10,6 +10,7 @@ from gir.dialects.nesting import nesting_of
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Origin, Pin, Value
 from gir.ir.traversal import descendants
+from gir.ops.base import Op
 from gir.options import Options
 from gir.rewrite.builder import Builder
 
@@ -177,6 +178,14 @@ class Changes(Builder):
         kept = [old[position] for position in inputs]
         self.change(node, inputs=kept, controls=[*node.controls, *waits], results=results)
         self.steps.append(lambda: node.graph.set_attrs(node, nesting_of(self.model).restate(node, op, results)))
+
+    def widen(self, node: Node, op: Op, inputs: Sequence[Value], results: int) -> None:
+        """Give further inputs and results to a call, branch or loop that was `op` until its bodies got theirs."""
+        graph, every = node.graph, range(len(node.outputs) + results)
+        self.change(node, inputs=[*node.inputs, *inputs])
+        self.previews.pop(node, None)
+        self.steps.append(lambda: graph.add_results(node, results))
+        self.steps.append(lambda: graph.set_attrs(node, nesting_of(self.model).restate(node, op, every)))
 
     def revisit(self, nodes: Iterable[Node]) -> None:
         """Have rules look at these again, although they do not change. They are listed only at the commit."""

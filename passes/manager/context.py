@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gir.errors import Decline
 from gir.ir.model import Model
@@ -14,7 +14,16 @@ from gir.rewrite.rules import Rewriter, Rule
 from gir.rewrite.trace import Trace
 
 if TYPE_CHECKING:
+    from gir.ir.tensor import Array
     from gir.passes.manager.registry import Rules
+
+
+class State(NamedTuple):
+    """A variable that became ports: what one call gives as the `output`, the next takes as the `input`."""
+
+    input: str
+    output: str
+    initial: Array | None  # For the first call, if the model says.
 
 
 class Context:
@@ -26,6 +35,7 @@ class Context:
         self.trace = trace or Trace()
         self.notes: list[str] = []  # What the user should know about the result.
         self.conclusions: list[Callable[[Context], None]] = []  # What passes want done once the last has run.
+        self.state: list[State] = []
         self.outputs_named = True  # False if the outputs are just the graph's sinks.
 
     def runs(self, name: str) -> bool:

@@ -16,7 +16,7 @@ from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.inline import seal_functions
 from gir.passes.interface.boundary import settle_outputs
 from gir.passes.manager import registry
-from gir.passes.manager.context import Context
+from gir.passes.manager.context import Context, State
 from gir.passes.manager.plugins import load_plugins
 from gir.passes.manager.registry import Pass, Rules
 from gir.rewrite.rules import Rule
@@ -27,11 +27,22 @@ _DEFAULT_OPTIONS = Options()
 _HEEDED_BY = {
     **dict.fromkeys(("input_shapes", "sizes", "freeze_defaults"), "extract"),
     **dict.fromkeys(("device", "layout", "inputs_as", "outputs_as"), "layout"),
+    "expose_state": "expose_state",
     "dtype": "lower_precision",
     "fast_math": "simplify",
     "strip_debug": "strip_debug",
 }
-_REFUSED_LATE = ("inputs", "input_shapes", "signatures", "opset", "set", "sizes", "metadata", *FOR_PORTS)
+_REFUSED_LATE = (
+    "inputs",
+    "input_shapes",
+    "signatures",
+    "opset",
+    "set",
+    "sizes",
+    "metadata",
+    "expose_state",
+    *FOR_PORTS,
+)
 _NAMING_STEPS = ("remove_saver", "extract", "inline", "freeze", "simplify", "refreeze")  # Running them again is safe.
 
 
@@ -66,10 +77,12 @@ class Report(NamedTuple):
     steps: list[StepReport]
     trace: Trace
     notes: list[str]
+    state: Sequence[State] = ()  # What `expose_state` made.
 
     def then(self, later: Report) -> Report:
         """Both runs as one."""
-        return Report(self.before, later.after, self.steps + later.steps, later.trace, self.notes + later.notes)
+        steps, notes, state = self.steps + later.steps, self.notes + later.notes, (*self.state, *later.state)
+        return Report(self.before, later.after, steps, later.trace, notes, state)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,7 +91,7 @@ class Report(NamedTuple):
             "passes": [step._asdict() for step in self.steps],
             "rules": dict(self.trace.fired.most_common()),
             "notes": self.notes,
-        }
+        } | ({"state": {state.input: state.output for state in self.state}} if self.state else {})
 
     def __str__(self) -> str:
         return "\n".join([f"{self.before.total()} operators -> {self.after.total()}", *self.notes])
@@ -173,7 +186,7 @@ class Pipeline:
             from gir.passes.interface.notes import describe
 
             describe(context)
-        return Report(before, model.operator_counts(), reports, context.trace, context.notes)
+        return Report(before, model.operator_counts(), reports, context.trace, context.notes, context.state)
 
 
 _UNGUARDED = contextlib.nullcontext()

@@ -81,11 +81,13 @@ def _lstm(h: Form, following: Mapping[Form, Form]) -> Cell:
 
 def _output_gates(after: Form, cell: Form) -> Iterator[tuple[Gate, Op]]:
     """The gate and the activation, if `after` is `gate * activation(cell)`."""
-    for gate in (atom for atom in after.atoms if isinstance(atom, Gate) and not cell.products):
+    for gate in (atom for atom in after.atoms if isinstance(atom, Gate) and atom not in cell.atoms):
         for other in after.atoms:
             if isinstance(other, Gate) and other.inner is cell and after.equals((1, (gate, other))):
                 yield gate, other.activation
-        if after.equals(*((weights, (gate, *factors)) for factors, weights in cell.terms.items())):
+        if not cell.products and after.equals(
+            *((weights, (gate, *factors)) for factors, weights in cell.terms.items())
+        ):
             yield gate, Identity()
 
 
@@ -135,7 +137,7 @@ def _assembled(
     h, width = states[0], states[0].width
     require(all(total.terms.keys() <= {ONE} and total.width == width for total in sums), "a gate has other terms")
     inputs = list(dict.fromkeys(x for total in sums for x in total.products if x is not h))
-    require(inputs, "it has no input")
+    require(inputs and any(h in total.products for total in sums), "it has no input, or does not recur")
 
     def rows_for(x: Form) -> Array:
         return np.concatenate([total.products.get(x, np.zeros((x.width, width), np.float32)).T for total in sums])

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 from gir import dtypes, sizes
-from gir.errors import Decline, require
+from gir.errors import Decline, known, require
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Value
 from gir.ir.types import Kind, Type
@@ -163,7 +163,7 @@ class LoopTranslation:
         if kind.kind is not Kind.VARIANT:
             return kind._replace(dtype=first.dtype) if kind.kind is Kind.TENSOR else kind
         if first.type.kind is Kind.SEQUENCE:
-            return first.type._replace(element=Type(first.dtype if first.type.element is None else first.type.element.dtype), length=None)
+            return Type(kind=Kind.SEQUENCE, element=Type(known(first.type.element, "its entries' type").dtype))
         # A list's sizes that are 0 at first have yet to be filled in.
         dims = [dim if isinstance(dim, int) and dim else sizes.unknown() for dim in first.dims[1:]]
         return Type(first.dtype, (sizes.unknown() if kind.length is None else kind.length, *dims))

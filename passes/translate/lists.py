@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from gir import sizes
 from gir.errors import Decline, require
+from gir.ir import inference
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
-from gir.ir.types import Shape
+from gir.ir.types import Shape, Type, unknown_shape
 from gir.ops import lists
 from gir.ops.base import Op
 from gir.ops.bookkeeping import IdentityN
@@ -17,7 +18,7 @@ from gir.ops.sources import Identity
 
 
 def as_stacked(origin: Node) -> Op:
-    """The operator that makes a list, told the shape of its entries. Declines unless they all have one shape."""
+    """The operator that makes a list, told the shape of its entries, or that they may differ."""
     op = origin.op
     accesses = _accesses(origin.output)
     reads = [node for node in accesses if isinstance(node.op, lists.ListRead)]
@@ -28,7 +29,9 @@ def as_stacked(origin: Node) -> Op:
         written.append(origin.operands[0].dims[1:])
     # Stacking demands one shape, but any other read allows entries to differ.
     is_stacked = all(isinstance(node.op, lists.ListStack) for node in reads)
-    require(is_stacked or _all_alike(written, origin), "the entries of its list may differ in shape")
+    if not (is_stacked or _all_alike(written, origin)):
+        _note_ranks(reads, written)
+        return op.replace(uneven=True)
     if isinstance(op, lists.ListOf):
         return op
     declared = origin.operands[1]
@@ -45,6 +48,16 @@ def as_stacked(origin: Node) -> Op:
     require(len(set(map(len, ranked))) == 1, "the rank of its entries is not known")
     dims = (next((dim for dim in column if isinstance(dim, int)), None) for column in zip(*ranked, strict=True))
     return op.replace(settled=tuple(dims))
+
+
+def _note_ranks(reads: list[Node], written: list[Shape | None]) -> None:
+    """A list's type does not keep the rank of entries that are written in a loop."""
+    if len(ranks := {None if shape is None else len(shape) for shape in written}) == 1 and None not in ranks:
+        for node in reads:
+            added = isinstance(node.op, lists.ListStack | lists.ListGather)
+            result = node.outputs[isinstance(node.op, lists.ListPop)]
+            if result.shape is None:
+                inference.assume(result, Type(result.dtype, unknown_shape(len(written[0] or ()) + added)))
 
 
 def _all_alike(shapes: list[Shape | None], origin: Node) -> bool:

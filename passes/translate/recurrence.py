@@ -16,7 +16,7 @@ from gir.ir.types import Kind, Type
 from gir.ops import lists, vectors
 from gir.ops.elementwise import Greater, Maximum, Where
 from gir.ops.elementwise.base import emit_natively
-from gir.ops.indexing import Concat, Slice
+from gir.ops.indexing import Concat
 from gir.ops.shapes import BroadcastShapes, Expand, Squeeze, Unsqueeze
 from gir.passes.translate.cell_algebra import Form
 from gir.passes.translate.cells import Cell
@@ -39,8 +39,9 @@ class RecurrentLayers:
         require(wholes and all(x.type.kind is Kind.TENSOR and x.rank == 3 for x in wholes), "it reads no sequence")
         mask = steps.mask
         runs_through = all(x.dims[0] == self._trips for x in wholes) and not (mask and mask.is_lengths)
-        self._is_backward = runs_through and all(map(_reversed_from, wholes))
+        self._is_backward = runs_through and all(map(vectors.reversed_from, wholes))
         self._batch, self._batch_size = self._common_batch(wholes)
+        require(steps.constant_rows <= {1, self._batch}, "a constant sets the size of the batch")
         self._skipping = mask and self._skipping_by(initial[mask.position], mask.is_lengths)
         self._sequences = {form: self._packed(self._in_time(x)) for form, x in zip(read, wholes, strict=True)}
         self._last: dict[Form, Value] = {}  # By the formula of a state. It is zeros where no step is taken.
@@ -90,7 +91,7 @@ class RecurrentLayers:
         return self._spread(x, 1, x.dims[1])
 
     def _reversed(self, x: Value) -> Value:
-        return _reversed_from(x) or vectors.take(self._b, x, 0, step=-1)
+        return vectors.reversed_from(x) or vectors.take(self._b, x, 0, step=-1)
 
     def _skipping_by(self, mask: Value, is_lengths: bool) -> Skipping:
         b = self._b
@@ -141,7 +142,10 @@ class RecurrentLayers:
         if position in steps.counters:
             return vectors.cast(b, self._limit, self._initial[position].dtype)
         if position in steps.filled:
-            stacked, length = self._at_each_step(steps.item(steps.filled[position])), steps.sources[position].type.length
+            stacked, length = (
+                self._at_each_step(steps.item(steps.filled[position])),
+                steps.sources[position].type.length,
+            )
             if length is not None and (length == 0 or sizes.at_most(length, self._trips)):
                 return stacked
             return lists.padded_to(b, stacked, vectors.shape_of(b, self._initial[position]))
@@ -189,13 +193,3 @@ class RecurrentLayers:
         for reader in value.consumers:
             if isinstance(reader.op, lists.ListStack):
                 inference.assume(reader.output, Type(result.dtype, (result.dims[0], self._batch, result.dims[2])))
-
-
-def _reversed_from(x: Value) -> Value | None:
-    """The tensor that this one is with its first axis reversed."""
-    if x.op != Slice((0,), (-1,)):
-        return None
-    whole, starts, stops = x.node.operands
-    if starts.tensor is None or stops.tensor is None or starts.item() != -1:
-        return None
-    return whole if stops.item() <= -sizes.MAX_SIZE or whole.dims[0] == x.dims[0] else None

@@ -15,11 +15,13 @@ from gir.ops import lists
 from gir.ops.base import Effect
 from gir.ops.control import Loop, passed_on
 from gir.ops.elementwise import GreaterEqual, Less, Not, Where, WhereRows
+from gir.ops.fused_recurrent import GRUStep, LSTMStep
 from gir.ops.indexing import Gather
 from gir.ops.linalg import MatMul
 from gir.ops.shapes import Expand, Fill, FillLike, Reshaping, Tile
 from gir.passes.translate.cell_algebra import SLICES, Algebra, Form
 from gir.passes.translate.cells import Cell, cell_with
+from gir.sizes import Dim
 
 _MAX_NODES = 1000  # In a body.
 
@@ -51,6 +53,7 @@ class Steps:
         self.sequences: dict[Form, int] = {}
         self.states: dict[Form, int] = {}
         self.broadcast: list[Value] = []  # Matrices that hold nothing but a number, and whose rows count all the same.
+        self.constant_rows: set[Dim] = set()  # Likewise, those of constants.
         self._forms: dict[Value, Any] = {}
         self._algebra = Algebra()
         for inner in op.body.sorted():
@@ -83,10 +86,11 @@ class Steps:
     def overwritten(self, position: int) -> Value:
         """What each step puts into a new list of one entry."""
         write = self.results[position].node
-        require(isinstance(write.op, lists.ListSet) and self.positions.get(passed_on(write.operands[0])) == position, "")
         first = self.sources[position]
-        require(isinstance(first.op, lists.NewList) and first.type.length == 1 and write.operands[1].item() == 0, "")
-        entry: Value = write.operands[2]
+        require(isinstance(first.op, lists.NewList) and first.type.length == 1, "its list has other entries")
+        require(isinstance(write.op, lists.ListSet), "its list is not set")
+        items, index, entry = map(passed_on, write.operands)
+        require(self.positions.get(items) == position and index.item() == 0, "it sets another entry")
         return entry
 
     def outer(self, value: Value) -> Value:
@@ -103,17 +107,16 @@ class Steps:
     def _meanings(self, node: Node) -> list[Any]:
         require(node.outputs, "it has no result")
         op, value = node.op, node.output
-        if value.tensor is not None or self.outer(value).tensor is not None or uniform(self.outer(value)) is not None:
+        if self.outer(value).tensor is not None or uniform(self.outer(value)) is not None:
             return []  # `_operand` sees to these.
         if (position := self.positions.get(value)) is not None:
             require(position not in self.invariants, "it is not constant")
             return [self._atom(value, self.states, position)]
         if (position := self._sequence_of(value)) is not None:
             return [self._atom(value, self.sequences, position)]
-        require(node.operands and all(result.shape is None or result.rank == 2 for result in node.outputs), "")
-        operands = [x and self._operand(x) for x in node.operands]
-        if isinstance(op, MatMul):
-            require(node.operands[1].tensor is not None or self.outer(node.operands[1]).tensor is not None, "")
+        require(node.operands and all(result.shape is None or result.rank == 2 for result in node.outputs), "no matrix")
+        require(not isinstance(op, MatMul) or self.outer(node.operands[1]).tensor, "its weights are computed")
+        operands = [x and self._operand(x, op.is_layer or isinstance(op, LSTMStep | GRUStep)) for x in node.operands]
         if not isinstance(op, SLICES):
             return self._algebra.results(op, *operands)
         rows = node.operands[0].dims[0]
@@ -127,20 +130,21 @@ class Steps:
         table[form := Form(shape[1])] = position
         return form
 
-    def _operand(self, value: Value) -> Any:
+    def _operand(self, value: Value, is_weights: bool) -> Any:
         if value in self._forms:
             return self._forms[value]
         source = self.outer(value)
         if source.tensor is not None:
+            self.constant_rows.update(source.dims[:1] if source.rank == 2 and not is_weights else ())
             return source.array()
         number = known(uniform(source), "its value")  # Dropout that is turned off leaves a product with ones.
+        require(source.rank == 2, "it is no matrix")
         if source in self.sources:
-            require(source.rank == 2, "it is no matrix")
             self.broadcast.append(source)
         else:
             batches = {size for x in self._forms if x.shape for size in sizes.symbols(x.dims[0])}
             rows = source.dims[0]
-            require(source.rank == 2 and not isinstance(rows, int) and sizes.symbols(rows) <= batches, "")
+            require(not isinstance(rows, int) and sizes.symbols(rows) <= batches, "it may have other rows")
         require(isinstance(source.dims[1], int), "its width is not known")
         return np.full((1, source.dims[1]), number)
 

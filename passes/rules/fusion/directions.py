@@ -7,7 +7,8 @@ from itertools import islice, zip_longest
 from gir.errors import require
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
-from gir.ops.indexing import Concat, Split
+from gir.ops import vectors
+from gir.ops.indexing import Concat, Slice, Split
 from gir.ops.recurrent import Recurrent
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
@@ -34,6 +35,12 @@ def join_directions(b: Edit, node: Node, op: Recurrent, x: Value) -> bool | None
             if at < len(layer.outputs) and layer.outputs[at].used:
                 b.replace(layer.outputs[at], half)
     return True
+
+
+@fuse_directions.rule(Slice.of(Slice.of(..., steps=(-1,)).named("inner"), ..., steps=(-1,)))
+def cancel_reversals(b: Edit, node: Node, inner: Value) -> Value | None:
+    """A backward layer gives its steps in the order of time, into which its readers may put them again."""
+    return vectors.reversed_from(inner) if vectors.reversed_from(node.output) else None
 
 
 def _fit(a: Node, c: Node) -> bool:

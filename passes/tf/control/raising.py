@@ -87,11 +87,13 @@ def _replace(edit: Edit, pairs: Iterable[tuple[Value, Value]], gone: Iterable[No
     edit.remove(gone)
 
 
-def _require_movable(nodes: Iterable[Node]) -> None:
+def _require_movable(edit: Edit, nodes: Iterable[Node]) -> None:
     for node in nodes:
         is_fed = isinstance(node.op, Input) or any(value.fed for value in node.outputs)
         require(not (node.pinned or is_fed), f"{node.title!r} is an input or an output")
-        require(not any(x and x.type.kind is Kind.REFERENCE for x in node.inputs), "it uses a reference variable")
+        # No function takes a reference, but none is left once the state is exposed.
+        is_plain = edit.options.expose_state or not any(x and x.type.kind is Kind.REFERENCE for x in node.inputs)
+        require(is_plain, "it uses a reference variable")
 
 
 # Loops
@@ -113,7 +115,8 @@ def _raise_loops(context: Context, graph: Graph) -> None:
             if len(frame) >= depth:
                 members[frame[:depth]].append(node)
         for frame, nodes in members.items():
-            with context.attempt(Edit(graph, None, "raise_loop"), f"the loop {frame[-1]!r} was not raised") as edit:
+            excuse = f"the loop {frame[-1]!r} was not raised"
+            with context.attempt(Edit(graph, None, "raise_loop", context.options), excuse) as edit:
                 _raise_loop(edit, frame[-1], nodes)
 
 
@@ -126,7 +129,7 @@ def _raise_loop(edit: Edit, name: str, members: Sequence[Node]) -> None:
     exits = [node for variable in variables for node in variable.exits]
     steering = {*verdicts, *enters, *exits, *(variable.following for variable in variables)}
     steering.update(value.node for variable in variables for value in variable.current)
-    _require_movable(node for node in members if node not in exits)
+    _require_movable(edit, (node for node in members if node not in exits))
     work = [node for node in members if node not in steering]
     readable = {*outer, *(value for variable in variables for value in variable.current)}
     for node in work:
@@ -174,14 +177,14 @@ def _raise_conds(context: Context, graph: Graph) -> None:
         progress = False
         for cond in innermost_conds(graph):
             excuse = f"the branch that ends at {cond.merges[0].title!r} was not raised"
-            with context.attempt(Edit(graph, None, "raise_cond"), excuse) as edit:
+            with context.attempt(Edit(graph, None, "raise_cond", context.options), excuse) as edit:
                 _raise_cond(edit, cond)
             progress |= edit.committed
 
 
 def _raise_cond(edit: Edit, cond: Cond) -> None:
     inside = dict.fromkeys([*cond.switches, *cond.sides[0], *cond.sides[1]])
-    _require_movable(inside)
+    _require_movable(edit, inside)
     require(not any(merge.outputs[1].used or merge.controls for merge in cond.merges), "it uses more of a Merge")
     outer = {port: switch.operands[0] for switch in cond.switches for port in switch.outputs}
     branches = [_outline(edit, name, [], outer, cond.sides[side], cond.results(side)) for side, name in _SIDES]

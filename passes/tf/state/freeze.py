@@ -210,6 +210,19 @@ def _remove_writers(model: Model, frozen: Collection[Node], assignments: Collect
         graph.redirect(variable.output, twin.output, [use for use in variable.output.uses if use[0] not in wanted])
 
 
+def first_values(model: Model, variables: Collection[Node]) -> dict[Node, Tensor]:
+    """What variables hold once the model is loaded, or else once it is initialized, as far as that is constant."""
+    initializers = Initializers(model)
+
+    def assigned(nodes: Collection[Node]) -> dict[Node, Tensor | None]:
+        writes = (node.operands for node in nodes if node.op_type in state.ASSIGNMENTS)
+        return {state.before_identities(target).node: value.tensor for target, value in writes}
+
+    on_request, on_load = assigned(initializers.on_request), assigned(initializers.on_load)
+    found = {node: on_load.get(node, saver.stored_value(model, node) or on_request.get(node)) for node in variables}
+    return {node: tensor for node, tensor in found.items() if tensor is not None}
+
+
 def _report_variables(context: Context) -> None:
     """Say which variables stay, and why."""
     model = context.model

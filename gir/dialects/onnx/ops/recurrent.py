@@ -17,7 +17,7 @@ from gir.ops.base import Op
 from gir.ops.elementwise import Greater, Maximum, Sub, Where
 from gir.ops.indexing import Slice
 from gir.ops.recurrent import ACTIVATIONS, GRU, LSTM, RNN, Recurrent
-from gir.ops.shapes import Shape, Transpose
+from gir.ops.shapes import Shape, Squeeze, Transpose
 from gir.ops.sources import Identity
 from gir.rewrite.builder import Builder
 
@@ -87,16 +87,22 @@ def _emit(b: Builder, op: Recurrent, x: Value, *others: Value | None) -> list[Va
     # ONNX Runtime ends the process if one of these axes is empty, so it is given an entry that is dropped afterwards.
     lacking = [axis for axis in axes if axis]
     states = [state and _filled_up(b, state, 3, lacking) for state in first]
-    y, *last = layer(_filled_up(b, x, 3, axes), lengths and _filled_up(b, lengths, 1, [0] * len(lacking)), *states)
+    filled = _before_cut(b, x, axes) or _filled_up(b, x, 3, axes)
+    y, *last = layer(filled, lengths and _filled_up(b, lengths, 1, [0] * len(lacking)), *states)
     types = op.infer(x)
     assert not isinstance(types, Type)
-    y = b(Slice(tuple(2 * axis for axis in axes), (1,) * len(axes)), y, [0] * len(axes), _sizes(b, x, axes))
+    y = b(_cut(axes), y, [0] * len(axes), _sizes(b, x, axes))
     last = [vectors.take(b, state, 1, 0, _sizes(b, x, [1])) if lacking else state for state in last]
     if 0 in axes and lengths is None:
         last = [b(Where, b(Greater, _sizes(b, x, [0]), 0), state, 0) for state in last]
     for value, kind in zip([y, *last], types, strict=True):
         inference.assume(value, kind)
     return [y, *last]
+
+
+def _cut(axes: Sequence[int]) -> Slice:
+    """Along the axes of the result that stand for these of the input."""
+    return Slice(tuple(2 * axis for axis in axes), (1,) * len(axes))
 
 
 def _sizes(b: Builder, x: Value, axes: Sequence[int]) -> Value:
@@ -111,11 +117,25 @@ def _filled_up(b: Builder, x: Value, rank: int, axes: Sequence[int]) -> Value:
     return b.native("Pad", x, vectors.vector(b, [0] * rank, missing))
 
 
+def _before_cut(b: Builder, x: Value, axes: Sequence[int]) -> Value | None:
+    """If `x` is the result of a layer that was filled up likewise: that result with its further entries."""
+    if x.op != Squeeze((1,)) or (cut := x.node.operands[0]).op != _cut(axes):
+        return None
+    y, starts, _ = cut.node.operands
+    if not isinstance(y.op, Recurrent) or starts.tensor is None or any(starts.ints()):
+        return None
+    is_filled_up = all(y.dims[2 * axis] == x.dims[axis] + sizes.maximum(1 - x.dims[axis], 0) for axis in axes)
+    return b(Squeeze((1,)), y) if is_filled_up else None
+
+
 def _attributes(op: Recurrent) -> dict[str, Any]:
     activations = [activation for direction in op.activations for activation in direction]
     require(all(isinstance(each, (Identity, *ACTIVATIONS)) for each in activations), "ONNX cannot name its activation")
     names = ["Affine" if isinstance(each, Identity) else each.name for each in activations]
-    given = [_AFFINE if isinstance(each, Identity) else {p: getattr(each, p) for p in each.parameters} for each in activations]
+    given = [
+        _AFFINE if isinstance(each, Identity) else {p: getattr(each, p) for p in each.parameters}
+        for each in activations
+    ]
     return {
         "hidden_size": op.hidden,
         "direction": known(_DIRECTION_NAMES.get(op.backward), "the direction"),

@@ -23,6 +23,9 @@ def _empty(n: Reading) -> View:
     return (sequences.EmptySequence(codec.DTYPES[n.get("dtype", 1)]),)
 
 
+onnx.emits(sequences.EmptySequence)(lambda b, op: b.native("SequenceEmpty", dtype=op.dtype))
+
+
 @onnx.views("Optional")
 def _optional(n: Reading) -> View:
     return sequences.MakeOptional(n.get("type")), n.get(0)

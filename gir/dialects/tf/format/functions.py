@@ -12,7 +12,7 @@ from gir.dialects.tf.dialect import function_refs, function_signature, tf
 from gir.dialects.tf.format import codec
 from gir.errors import require
 from gir.io import wire
-from gir.ir.attributes import FunctionRef
+from gir.ir.attributes import FunctionRef, ShapeAttr
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
@@ -92,9 +92,12 @@ class Library(Nesting):
         types = tuple(value.dtype for value in op.bodies[0].inputs)
         changes: dict[str, Any] = {"_num_original_outputs": None, "_read_only_resource_inputs": None}
         changes["T" if isinstance(op, Loop) else "Tin"] = types
-        for name in ("Tout", "output_shapes", "_output_shapes"):
-            if node.attrs.get(name):
-                changes[name] = tuple(node.attrs[name][position] for position in kept_results)
+        for name in ("output_shapes", "_output_shapes"):
+            if shapes := dict(enumerate(node.attrs.get(name, ()))):
+                changes[name] = tuple(shapes.get(position, ShapeAttr(None)) for position in kept_results)
+        if not isinstance(op, Loop):
+            declared, given = dict(enumerate(node.attrs.get("Tout", ()))), op.bodies[0].outputs
+            changes["Tout"] = tuple(declared.get(at) or given[at].value.dtype for at in kept_results)
         return changes
 
     def needs_its_function(self, node: Node) -> str | None:

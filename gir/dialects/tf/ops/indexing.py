@@ -28,6 +28,10 @@ def _axis(b: Builder, axis: int) -> Value:
 
 @tf.views("StridedSlice")
 def _strided_slice(n: Reading) -> View:
+    return _plainest(n, read_subscript(n), n[0], n[1], n[2])
+
+
+def read_subscript(n: Reading) -> Subscript:
     masks = {kind: n[mask] for kind, mask in _KIND_MASKS.items()}
     open_starts, open_stops = n["begin_mask"], n["end_mask"]
     items = []
@@ -37,7 +41,7 @@ def _strided_slice(n: Reading) -> View:
         ranged = Item(RANGE, not open_starts >> i & 1, not open_stops >> i & 1, step)
         items.append(ranged if kind == RANGE else Item(kind))
     require(masks[ELLIPSIS].bit_count() <= 1, "it has several ellipses")
-    return _plainest(n, Subscript(tuple(items)), n[0], n[1], n[2])
+    return Subscript(tuple(items))
 
 
 def _plainest(n: Reading, op: Subscript, x: Value, starts: Value, stops: Value) -> View:

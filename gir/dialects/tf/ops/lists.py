@@ -40,6 +40,7 @@ def _emit_new(b: Builder, op: lists.NewList, length: Value, shape: Value) -> Val
 
 
 tf.views("TensorListFromTensor")(lambda n: (lists.ListOf(), n[0]))
+tf.views("TensorListSplit")(lambda n: (lists.ListSplit(), n[0], n[2]))  # The shape is only checked.
 tf.emits(lists.ListOf)(lambda b, op, x: b.native("TensorListFromTensor", x, b.constant(-1, dtypes.int32)))
 tf.views("TensorListScatterIntoExistingList")(lambda n: (lists.ListScatter(), n[0], n[2], n[1]))
 tf.emits(lists.ListScatter)(lambda b, op, items, at, x: b.native("TensorListScatterIntoExistingList", items, x, at))

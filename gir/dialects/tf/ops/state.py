@@ -9,13 +9,18 @@ from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.format import codec
 from gir.dialects.tf.format.checkpoint import Entry
+from gir.dialects.tf.ops.indexing import read_subscript
 from gir.dtypes import DType
 from gir.errors import require
 from gir.ir.attributes import ShapeAttr
 from gir.ir.model import Model
 from gir.ir.node import STRUCTURAL, Node, Value
 from gir.ir.types import Kind, Type
-from gir.ops.state import ReadVariable, Variable
+from gir.ops.elementwise import Add, Sub
+from gir.ops.indexing import Gather
+from gir.ops.scatter import GatherND, ScatterND
+from gir.ops.shapes import Shape
+from gir.ops.state import InspectVariable, ReadVariable, Variable, WriteRows, WriteSlice, WriteVariable
 
 VARIABLES = tf.variable_op_types
 FIXED_TABLES = frozenset({"HashTable", "HashTableV2"})
@@ -87,7 +92,9 @@ def _variable(n: Reading) -> View:
     readers = (reader for reader, _ in n.node.output.uses if reader.op_type == "Assign")
     is_reshaped = any(reader.attrs.get("validate_shape") is False for reader in readers)
     holds = Type(n["dtype"], None if is_reshaped else codec.symbolic_shape(declared_shape(n.node)))
-    return (Variable(holds, n.node.op_type != "VarHandleOp"),)
+    key = state_key(n.node)
+    shared_as = "/".join(filter(None, key)) if isinstance(key, tuple) else None
+    return (Variable(holds, n.node.op_type != "VarHandleOp", shared_as),)
 
 
 @tf.views("ReadVariableOp")
@@ -95,3 +102,28 @@ def _read(n: Reading) -> View:
     dtype = n["dtype"]
     require(isinstance(dtype, DType) and dtype not in (dtypes.variant, dtypes.resource), "it does not read a tensor")
     return ReadVariable(dtype), n[0]
+
+
+@tf.views("ResourceGather")
+def _gather(n: Reading) -> View:
+    n.ignore("dtype", "validate_indices")
+    require(n["batch_dims"] >= 0, "its batch axes count from the end")
+    return InspectVariable(Gather(n["batch_dims"], batch_dims=n["batch_dims"])), *n.inputs
+
+
+tf.reads(InspectVariable(GatherND()), "ResourceGatherNd", ignoring="dtype")
+tf.views("VariableShape")(lambda n: (InspectVariable(Shape(n["out_type"])), n[0]))
+
+_CHECKS = "dtype use_locking validate_shape"
+tf.reads(WriteVariable, *ASSIGNMENTS, ignoring=_CHECKS)
+for _update in (Add(), Sub()):
+    tf.reads(WriteVariable(_update), f"Assign{_update.name}", f"Assign{_update.name}VariableOp", ignoring=_CHECKS)
+for _name in ("Update", "Add", "Sub", "Max", "Min"):
+    _scatter = ScatterND("none" if _name == "Update" else _name.lower())
+    tf.reads(WriteRows(_scatter), f"Scatter{_name}", f"ResourceScatter{_name}", ignoring=_CHECKS)
+    tf.reads(WriteVariable(_scatter), f"ScatterNd{_name}", f"ResourceScatterNd{_name}", ignoring=_CHECKS)
+
+
+@tf.views("StridedSliceAssign", "ResourceStridedSliceAssign")
+def _assign_slice(n: Reading) -> View:
+    return WriteSlice(part=read_subscript(n)), n[0], n[1], n[2], n[4]
