@@ -18,6 +18,7 @@ from gir.ops.elementwise import Greater, Maximum, Where
 from gir.ops.elementwise.base import emit_natively
 from gir.ops.indexing import Concat
 from gir.ops.shapes import BroadcastShapes, Expand, Squeeze, Unsqueeze
+from gir.ops.sources import Identity
 from gir.passes.translate.cell_algebra import Form
 from gir.passes.translate.cells import Cell
 from gir.passes.translate.masks import Skipping
@@ -52,7 +53,8 @@ class RecurrentLayers:
 
     def results(self) -> list[Value]:
         outputs = self._steps.node.outputs
-        made = [self._result(value.index) if value.used else self._initial[value.index] for value in outputs]
+        # What is known of a result is noted on its translation, so even one that is unused needs a value of its own.
+        made = [self._result(y.index) if y.used else self._b(Identity, self._initial[y.index]) for y in outputs]
         for value, result in zip(outputs, made, strict=True):
             if value.used and value.index not in self._steps.invariants:
                 self._note_sizes(value, result)

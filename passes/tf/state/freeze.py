@@ -21,6 +21,7 @@ from gir.passes.prune import remove_unneeded_nodes, remove_unused_inputs
 from gir.passes.tf.state import saver
 from gir.passes.tf.state.handles import HandleFlow, Handles, Substitution
 from gir.passes.tf.state.initializers import Initializers
+from gir.targets import Target
 from gir.text import listed
 
 _LISTED = 4
@@ -227,7 +228,7 @@ def _report_variables(context: Context) -> None:
     """Say which variables stay, and why."""
     model = context.model
     variables = state.variables_of(model) if model.dialect.name == "tf" else []
-    if not variables:
+    if not variables or Target.of(model, context.options).dialect != "tf":  # A conversion keeps none.
         return
     if model.checkpoint is None:
         context.note(f"{listing(variables)} kept, since there is no checkpoint; give one with --checkpoint to freeze")

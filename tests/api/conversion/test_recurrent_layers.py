@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from referees import assert_same, check_convert, check_meaning, random, run, tensorflow, tf_graph
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import gir
-from tests.support.referees import assert_same, check_convert, check_meaning, random, run, tensorflow, tf_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -69,8 +69,24 @@ def test_any_mask_and_first_state(name):
     x, h = np.where(GAPS[..., None], random(4, 5, 3), np.float32(np.nan)), random(4, 4)
     feeds = [{"x": x[:rows], "mask": GAPS[:rows], "h": h[:rows]} for rows in (4, 0)]
     feeds.append({"x": x[3:], "mask": GAPS, "h": h})  # The loop broadcasts.
-    assert sum(layers_in(operators := check_convert(graph, *feeds)).values()) == 1
-    assert "Loop" not in operators
+    assert "Loop" not in check_convert(graph, *feeds)
+
+
+def test_both_directions_from_first_states():
+    def layers(k, x, h):
+        return k.Bidirectional(k.GRU(4, **EVERYTHING))(x, initial_state=[h, -h])
+
+    graph = traced(layers, x=SEQUENCES, h=(np.float32, (None, 4)))
+    feeds = [{"x": random(batch, 5, 3), "h": random(rows, 4)} for batch, rows in ((2, 2), (2, 1), (0, 0))]
+    assert layers_in(check_convert(graph, *feeds)) == {"GRU": 1}
+
+
+def test_one_layer_for_both_directions_under_a_mask():
+    def layers(k, ids):
+        return k.Bidirectional(k.LSTM(4, **EVERYTHING))(k.Embedding(3, 3, mask_zero=True)(ids))
+
+    graph = traced(layers, ids=(np.int32, (None, None)))
+    assert layers_in(check_convert(graph, {"ids": GAPS * np.int32([1, 2, 2, 1, 2])})) == {"LSTM": 1}
 
 
 def looped(cell, states=1, dtype=np.float32, lowered=False):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from referees import assert_same, random, run, runner, tensorflow, tf_config, tf_graph
 
 import gir
 from gir.cli.main import dispatch
-from tests.support.referees import assert_same, random, run, runner, tensorflow, tf_config, tf_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

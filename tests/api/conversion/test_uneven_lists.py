@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-
-from tests.support.referees import check_convert, random, tf_graph
+from referees import check_convert, random, tf_graph
 
 
 def array(tf, size=0, **more):
