@@ -100,12 +100,17 @@ def add_surgery(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="record this in the file",
     )
-    add("--expose-state", action="store_true", help="turn variables that change into inputs and outputs")
-    add("--initial-state", metavar="FILE.npz", help="write what to feed those inputs first")
     add("--strip-metadata", action="store_true", help="remove doc strings, metadata, stack traces and debug info")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--external-data", action="store_true", help="write the weights to a file of their own")
     add("--inline-data", action="store_true", help="write the weights into the ONNX file itself")
+
+
+def add_state(parser: argparse.ArgumentParser) -> None:
+    """For a command that calls `plan_initial_state`."""
+    add = parser.add_argument
+    add("--expose-state", action="store_true", help="turn variables that change into inputs and outputs")
+    add("--initial-state", metavar="FILE.npz", help="write what to feed those inputs first")
 
 
 def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -179,7 +184,7 @@ def interface_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def surgery_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Those of `add_constants`, `add_ports` and `add_surgery` that were given."""
+    """Those of `add_constants`, `add_ports`, `add_surgery` and `add_state` that were given."""
     options: dict[str, Any] = {name: True for name in ("strip_metadata", "expose_state") if getattr(args, name, False)}
     if hasattr(args, "expose_state"):
         needs(args, args.expose_state, "without --expose-state", "initial_state")

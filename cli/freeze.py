@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser, required=False)
     arguments.add_interface(parser)
     arguments.add_surgery(parser)
+    arguments.add_state(parser)
     arguments.add_verbosity(parser)
     verify.add_verify(parser)
     parser.set_defaults(verbose=False)

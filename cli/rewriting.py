@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser)
     add_options(parser)
     arguments.add_surgery(parser)
+    arguments.add_state(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
     arguments.add_verbosity(parser, "list every operator, pass and rule")
     verify.add_verify(parser)

@@ -60,11 +60,13 @@ def _exposes_state(context: Context) -> bool:
     return context.options.expose_state
 
 
+_KEEP_UPDATES = Step("keep_updates", when=lambda context: _exposes_state(context) and context.options.outputs)
 _EXPOSE = Step("expose_state", when=_exposes_state)
 _LIFT = Step("lift_functions", when=_has_object_graph)
 OPTIMIZE = Pipeline(
     [
         _LIFT,
+        _KEEP_UPDATES,
         Step("remove_saver", when=_may_freeze),
         Step("extract"),
         Step("inline", when=lambda context: context.model.functions),
@@ -86,7 +88,7 @@ OPTIMIZE = Pipeline(
 
 
 def freezing(only: Sequence[str] = (), exclude: Sequence[str] = ()) -> Pipeline:
-    steps = [Step("remove_saver"), Step("extract", {"keep_defaults": True})]
+    steps = [_KEEP_UPDATES, Step("remove_saver"), Step("extract", {"keep_defaults": True})]
     return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude}), _EXPOSE], refines_outputs=True)
 
 

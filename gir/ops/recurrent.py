@@ -98,6 +98,9 @@ class Recurrent(Op):
             cell = self.cell(b, self.activations[direction], b(Transpose((1, 0)), own(r)), cell_bias, own(peepholes))
             state = [own(value, state_axis) or self._zeros(b, x) for value in first]
             runs.append(self._run(b, cell, projected, state, lengths, backward))
+        if lengths is None and any(first) and not (x.shape and sizes.differ(x.shape[0], 0)):
+            has_steps = b(Greater, vectors.size_of(b, x, 0), 0)
+            runs = [[steps, *(b(Where, has_steps, value, 0) for value in last)] for steps, *last in runs]
         steps, *last = zip(*runs, strict=True)
         y = b(Stack(1), *steps)
         return [b(Transpose((2, 0, 1, 3)), y) if self.batch_first else y, *(b(Stack(state_axis), *s) for s in last)]

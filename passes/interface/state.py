@@ -14,10 +14,11 @@ from gir.ir.model import Model
 from gir.ir.node import Node, Pin, Value
 from gir.ir.tensor import Tensor
 from gir.ir.traversal import needed_for, reach
-from gir.ir.types import Type
+from gir.ir.types import Kind, Type
 from gir.ops.control import Call, Conditional, Loop, is_private
 from gir.ops.sources import Identity
 from gir.ops.state import Variable
+from gir.passes.inline import inline, inline_calls
 from gir.passes.interface.variables import Accesses, Key, Threading, given_by, unfollowed
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context, State
@@ -53,6 +54,25 @@ def expose_state(context: Context) -> None:
         _add_ports(context, each)
     if not live:
         context.note("no output depends on a variable that changes, so there is no state to expose")
+
+
+@graph_pass()
+def keep_updates(context: Context) -> None:
+    """Where the outputs are cut out of a function, keep its assignments to the variables that they read.
+
+    Calling the function ran those, although nothing that is left waits for them.
+    """
+    model, graph = context.model, context.model.graph
+    keys = Accesses(graph, graph.nodes).keys
+    updates = [node for node in effects.writers(graph) if node.origin and node.origin.rule == "inline"]
+    while True:
+        running = _running(model)
+        read = {keys[value] for node in running for value in node.inputs if value in keys}
+        found = [node for node in updates if node not in running and any(keys.get(x) in read for x in node.reads())]
+        if not found:
+            break
+        for node in found:
+            graph.add_output(node).fixed = False
 
 
 @graph_pass()
@@ -101,7 +121,9 @@ def _structure(context: Context) -> None:
     model = context.model
     if model.dialect.has_checkpoints:
         registry.find("remove_saver").function(context)
-    registry.find("inline").function(context)
+    inline(context)
+    given_handles = (node for node in model.nodes() if any(x and x.type.kind is Kind.RESOURCE for x in node.inputs))
+    inline_calls(context, [node for node in given_handles if isinstance(node.op, Call)])
     if model.dialect.back_edge_op_types and (model.functions or any(node.op.joins for node in model.graph)):
         options = context.options._replace(expose_state=True)
         registry.find("raise_control_flow").function(Context(model, options, context.trace))
@@ -207,12 +229,11 @@ def _tidy(context: Context) -> None:
 def _require_gone(model: Model, variables: Mapping[Key, Node], live: list[_Threaded]) -> None:
     accesses = Accesses(model.graph, _running(model, tuple(each.last.value for each in live)))
     left = {value for value, key in accesses.keys.items() if key in variables}
-    for order in accesses.orders.values():
-        for node in order:
-            if not left.isdisjoint(node.inputs) and left.isdisjoint(node.outputs) and node not in accesses.touched:
-                raise Decline(unfollowed(node))
-    for value in (value for value in accesses.keys if value in left):
-        raise Decline(unfollowed(value.node))
+    if left:
+        nodes = [node for order in accesses.orders.values() for node in order]
+        readers = (node for node in nodes if not left.isdisjoint(node.inputs) and left.isdisjoint(node.outputs))
+        culprit = next((node for node in readers if node not in accesses.touched), None)
+        raise Decline(unfollowed(culprit) if culprit else "its handle is an output, or is chosen as the model runs")
 
 
 def _add_ports(context: Context, each: _Threaded) -> None:

@@ -22,7 +22,7 @@ _HOMES = {
     "gir.passes.prune": ("extract", "prune"),
     "gir.passes.tf.objects.lifting": ("lift_functions", "merge_entry_points"),
     "gir.passes.tf.state.freeze": ("remove_saver", "freeze"),
-    "gir.passes.interface.state": ("expose_state", "remove_unread_state"),
+    "gir.passes.interface.state": ("expose_state", "keep_updates", "remove_unread_state"),
     "gir.passes.layout.solver": ("layout",),
     "gir.passes.rules.algebra.casts": ("casts",),
     "gir.passes.quantize.precision": ("lower_precision",),

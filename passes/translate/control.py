@@ -32,10 +32,16 @@ def translate_conditional(
     b: Builder, op: Conditional, operands: Sequence[Any], translate: BodyTranslator
 ) -> list[Value]:
     selector, *arguments = operands
+    built: list[list[Value]] = []
 
     def arm(body: Graph) -> Callable[[Builder], list[Value]]:
         given = dict(zip(body.inputs, arguments, strict=True))
-        return lambda b: translate(b, given, body, [pin.value for pin in body.outputs])
+        return lambda b: held_alike(translate(b, given, body, [pin.value for pin in body.outputs]))
+
+    def held_alike(results: list[Value]) -> list[Value]:
+        built.append(results)
+        _require_held_alike(built[0], results)
+        return results
 
     def from_case(b: Builder, index: int) -> list[Value]:
         if index == len(op.bodies) - 1:
@@ -46,6 +52,12 @@ def translate_conditional(
     if isinstance(op, If):
         return b.results(Choose(*map(arm, op.bodies)), _truth(b, selector, op.by_element))
     return from_case(b, 0)
+
+
+def _require_held_alike(values: Sequence[Value], others: Sequence[Value]) -> None:
+    for value, other in zip(values, others, strict=True):
+        is_mixed = {value.type.kind, other.type.kind} == {Kind.TENSOR, Kind.SEQUENCE}
+        require(not is_mixed, "a list whose entries differ in shape takes the place of another list")
 
 
 def _truth(b: Builder, x: Value, by_element: bool) -> Value:
@@ -189,6 +201,7 @@ class LoopTranslation:
         verdict = [] if op.always_goes_on() else [body.outputs[0].value]
         made = self._translate(b, given, body, wanted + verdict)
         following, goes_on = made[: len(carried)], lists.scalar(b, made[-1]) if verdict else None
+        _require_held_alike(carried, following)
         if self._conditions:
             goes_on = self._passes_test(b, self._state(b, b(Add, index, 1), following))
         return Trip(following, made[len(carried) : len(wanted)], goes_on)

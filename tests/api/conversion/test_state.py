@@ -82,6 +82,19 @@ def test_resource_variables(step, tmp_path):
     assert_same(streamed(lambda feeds: map(serve(**feeds).get, outputs_of(report)), report), wanted)
 
 
+def test_a_cut_inside_a_function_keeps_its_assignments(tmp_path):
+    def step(tf, x, a):
+        inner = tf.add(a, x, name="inner")
+        a.assign(inner * 2)
+        return tf.identity(inner)
+
+    wanted = saved(tmp_path, step, a=random(3))
+    report = gir.optimize(model := gir.load(tmp_path), expose_state=True, outputs=["inner"], target_format="graphdef")
+    x, state = (value.name for value in model.graph.inputs)
+    call = runner(gir.to_message(model), [pin.value.name for pin in model.graph.outputs])
+    assert_same(streamed(lambda feeds: call({x: feeds["x"], state: feeds[state]}), report), wanted)
+
+
 def counting(tf, x, a):
     with tf.control_dependencies([tf.assign_add(a, x)]):
         return a * x

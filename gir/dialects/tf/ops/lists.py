@@ -61,6 +61,11 @@ def _shape_operand(n: Reading, shape: ShapeAttr) -> Value:
     return n.literal(-1 if shape.dims is None else shape.dims, dtypes.int32)
 
 
+@tf.views("TensorListConcat")
+def _old_concat(n: Reading) -> View:
+    return lists.ListConcat(n["element_dtype"]), n[0], _shape_operand(n, n["element_shape"])
+
+
 @tf.views("TensorArrayV3")
 def _new_array(n: Reading) -> View:
     n.ignore("clear_after_read", "identical_element_shapes", "tensor_array_name")  # They only add checks.
