@@ -9,17 +9,16 @@ import numpy as np
 
 from gir import sizes
 from gir.errors import Decline, require
-from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
 from gir.ops import vectors
-from gir.ops.base import Op, Types
+from gir.ops.base import Types
 from gir.ops.control import Repeat, Trip
 from gir.ops.elementwise import Add, Clip, Mul, Sigmoid, Sub, Tanh
 from gir.ops.indexing import Concat, Gather, Split
 from gir.ops.linalg import MatMul
 from gir.ops.lists import padded_to
-from gir.ops.recurrent import GRU, LSTM, Recurrent
+from gir.ops.recurrent import GRU, LSTM, Recurrent, Stepwise
 from gir.ops.shapes import Reshape, Transpose, Unsqueeze
 from gir.sizes import Dim
 
@@ -28,18 +27,12 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 
-class _Fused(Op):
-    def evaluate(self, *arrays: Array | None) -> tuple[Array, ...]:
-        require(all(array is None or array.size for array in arrays), "an operand is empty")
-        return evaluate_decomposed(self, *arrays)
-
-
 def _like_state(x: Value, state: Value, rank: int, count: int) -> list[Type]:
     """Results with the leading sizes of `x` and the state's width."""
     return [Type(x.dtype, (*(x.shape or unknown_shape(rank))[:-1], (state.shape or unknown_shape(2))[-1]))] * count
 
 
-class GRUStep(_Fused):
+class GRUStep(Stepwise):
     """Operands: x, the state, the weights of the gates and of the candidate, and their biases. The weights have rows
     for x and then for the state. The results are the reset and update gates, the candidate and the next state."""
 
@@ -57,7 +50,7 @@ class GRUStep(_Fused):
         return [reset, update, new, b(Add, b(Mul, update, b(Sub, h, new)), new)]
 
 
-class LSTMStep(_Fused):
+class LSTMStep(Stepwise):
     """Operands: x, the cell and hidden states, the weights, the input, forget and output gates' peepholes, the bias.
 
     The results are the input gate, the cell state, the forget and output gates, the candidate, the cell state's tanh,
@@ -94,13 +87,17 @@ class LSTMStep(_Fused):
         return [entering, cell, staying, output, new, squashed, b(Mul, output, squashed)]
 
 
-class LSTMSteps(_Fused):
+class LSTMSteps(Stepwise):
     """An `LSTMStep` for each of the first so many entries of x. That count comes before the step's operands."""
 
     step: LSTMStep
 
     def infer(self, count: Value, x: Value, c: Value, *others: Value) -> Types:
         return _like_state(x, c, 3, 7)
+
+    def evaluate(self, *arrays: Any) -> tuple[Array, ...]:
+        require(arrays[0] > 0, "it takes no step")
+        return super().evaluate(*arrays)
 
     def flops(self, result: Value, count: Value, *operands: Value) -> Dim:
         return self.step.flops(result, *operands)
@@ -137,7 +134,7 @@ def _reordering(given: str, wanted: str, hidden: int) -> Array:
     return np.concatenate([np.arange(hidden) + hidden * given.index(gate) for gate in wanted])
 
 
-class PackWeights(_Fused):
+class PackWeights(Stepwise):
     """The elements of all its operands, as one vector."""
 
     def infer(self, *parts: Value) -> Type:
@@ -147,7 +144,7 @@ class PackWeights(_Fused):
         return b(Concat(0), *(b(Reshape, part, [-1]) for part in parts))
 
 
-class LayerStack(_Fused):
+class LayerStack(Stepwise):
     """Recurrent layers on top of each other, with their weights in one vector, as cuDNN has them.
 
     That has the input and recurrent weights of each layer and direction, then likewise all the biases. The operands are

@@ -31,7 +31,15 @@ _ACTIVATION_NAMES = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu
 ACTIVATIONS: tuple[type[Op], ...] = tuple(getattr(elementwise, name) for name in _ACTIVATION_NAMES.split())
 
 
-class Recurrent(Op):
+class Stepwise(Op):
+    """Its decomposition, which may loop, is also its evaluator."""
+
+    def evaluate(self, *arrays: Array | None) -> tuple[Array, ...]:
+        require(all(array is None or array.size for array in arrays), "its input is empty")
+        return evaluate_decomposed(self, *arrays)
+
+
+class Recurrent(Stepwise):
     """Operands: x, the input and recurrent weights; then, each optional, the biases, the sequences' lengths, the first
     state and any peepholes. The results are the hidden state at every step, and the last state, which is zeros after
     no steps."""
@@ -69,10 +77,6 @@ class Recurrent(Op):
             if state is not None and state.rank == x.rank == 3:
                 axis = 0 if self.batch_first else 1
                 require_equal(state.dims[axis], x.dims[axis], "its state and its input must have one batch size")
-
-    def evaluate(self, x: Array, *others: Array | None) -> tuple[Array, ...]:
-        require(x.size, "its input is empty")
-        return evaluate_decomposed(self, x, *others)
 
     def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
         return 2 * sizes.product(x.dims[:2]) * len(self.backward) * self.gates * self.hidden * (x.dims[2] + self.hidden)

@@ -94,7 +94,7 @@ class WriteRows(WriteVariable):
 class WriteSlice(WriteVariable):
     """The operands after the variable are the `Subscript`'s starts and stops, and the values for that part."""
 
-    part: Subscript
+    part: Subscript = Subscript(())
 
     def on_value(self, b: Builder, held: Value, *others: Value) -> Value:
         starts, stops, values = others

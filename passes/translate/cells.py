@@ -97,10 +97,9 @@ def _cell_gates(after: Form, c: Form) -> tuple[Gate, Gate, Gate]:
     if len(others) != 3:
         staying, new = _blend(after, c)
         return _complement(staying), staying, new
-    for entering, staying, new in permutations(others):
-        is_cell = after.equals((1, (staying, c)), (1, (entering, new)))
-        if is_cell and _as_gate(entering).activation == _as_gate(staying).activation:
-            return _as_gate(entering), _as_gate(staying), _as_gate(new)
+    for i, f, g in permutations(others):
+        if after.equals((1, (f, c)), (1, (i, g))) and _as_gate(i).activation == _as_gate(f).activation:
+            return _as_gate(i), _as_gate(f), _as_gate(g)
     raise Decline("it is no LSTM")
 
 

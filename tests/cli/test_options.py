@@ -35,6 +35,7 @@ VALUES = {
     "--input-type": "x=float64",
     "--output-type": "y=float64",
     "--metadata": "author=me",
+    "--initial-state": "first.npz",
     "--opset": "19",
     "--skip": "simplify,remove_passthrough",
     "--dtype": "float16",

@@ -89,10 +89,9 @@ def test_a_cut_inside_a_function_keeps_its_assignments(tmp_path):
         return tf.identity(inner)
 
     wanted = saved(tmp_path, step, a=random(3))
-    report = gir.optimize(model := gir.load(tmp_path), expose_state=True, outputs=["inner"], target_format="graphdef")
-    x, state = (value.name for value in model.graph.inputs)
-    call = runner(gir.to_message(model), [pin.value.name for pin in model.graph.outputs])
-    assert_same(streamed(lambda feeds: call({x: feeds["x"], state: feeds[state]}), report), wanted)
+    report = gir.optimize(gir.load(tmp_path), expose_state=True, outputs=["inner"])
+    converted = gir.convert(gir.load(tmp_path), "onnx", expose_state=True, outputs=["inner"])
+    assert_same(streamed(runner(gir.to_message(converted)), report), wanted)
 
 
 def counting(tf, x, a):

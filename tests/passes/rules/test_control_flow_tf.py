@@ -164,13 +164,12 @@ def test_a_list_filled_in_order_is_a_scan_output(number):
     assert left["Loop"] == 1 and not {"ScatterND", "Pad", "Less"} & left.keys()
 
 
-def test_a_list_of_several_shapes_is_refused():
+def test_a_list_of_several_shapes_is_a_sequence():
     def build(tf, x, p, k):
         array = tf.TensorArray(tf.float32, k, infer_shape=False)
         return tf.while_loop(lambda i, a: i < k, lambda i, a: (i + 1, a.write(i, x[: i + 1])), (0, array))[1].concat()
 
-    with pytest.raises(gir.GirError, match="may differ in shape"):
-        gir.convert(gir.load(graph(build)), "onnx", outputs=["y"])
+    assert "ConcatFromSequence" in check_convert(graph(build), *(feeds for feeds in FEEDS if feeds["k"]))
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -73,9 +73,10 @@ def _emit(b: Builder, op: Recurrent, x: Value, *others: Value | None) -> list[Va
     first, peepholes = rest[: op.states], rest[op.states :]
     if op.batch_first:  # ONNX Runtime has no kernel for that layout.
         require(b.lowering, "its batch comes first")
-        x, *first = (value and b(Transpose((1, 0, 2)), value) for value in (x, *first))
-        y, *last = _emit(b, op.replace(batch_first=False), known(x, "x"), w, r, bias, lengths, *first, *peepholes)
-        return [b(Transpose((2, 0, 1, 3)), y), *(b(Transpose((1, 0, 2)), state) for state in last)]
+        swap = Transpose((1, 0, 2))
+        x, first = b(swap, x), [state and b(swap, state) for state in first]
+        y, *last = _emit(b, op.replace(batch_first=False), x, w, r, bias, lengths, *first, *peepholes)
+        return [b(Transpose((2, 0, 1, 3)), y), *(b(swap, state) for state in last)]
 
     def layer(x: Value, lengths: Value | None, *first: Value | None) -> list[Value]:
         operands = [x, w, r, bias, lengths and vectors.cast(b, lengths, dtypes.int32), *first, *peepholes]
