@@ -169,7 +169,7 @@ def test_a_list_of_several_shapes_is_a_sequence():
         array = tf.TensorArray(tf.float32, k, infer_shape=False)
         return tf.while_loop(lambda i, a: i < k, lambda i, a: (i + 1, a.write(i, x[: i + 1])), (0, array))[1].concat()
 
-    assert "ConcatFromSequence" in check_convert(graph(build), *(feeds for feeds in FEEDS if feeds["k"]))
+    assert "ConcatFromSequence" in converted(graph(build))
 
 
 @pytest.mark.parametrize("number", [1, 2])
