@@ -31,6 +31,7 @@ _LAYOUT_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
 _FOR_THE_RESULT = (*_LAYOUT_OPTIONS, "dtype", *FOR_FILE)  # These wait until it exists.
 _ASKED_FOR_BY = {
     "extract": ("inputs", "outputs", "input_shapes", "sizes", "signatures", "freeze_defaults"),
+    "expose_state": ("expose_state",),
     "strip_debug": ("strip_debug",),
     "layout": _LAYOUT_OPTIONS,
     "lower_precision": ("dtype",),
@@ -86,7 +87,8 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"--opset is for ONNX output, which conversion writes in opsets {_OLDEST_OPSET} to {NEWEST_OPSET}"
         )
     before = _prepare(model, job, dialect)
-    interface = interface_of(model, options.inputs, options.outputs)
+    outputs = options.outputs and (*options.outputs, *(state.output for state in before.state))
+    interface = interface_of(model, options.inputs, outputs)
     input_types = types_by_place(interface.inputs, options, "input_types")
     output_types = types_by_place(interface.outputs, options, "output_types")
     interface = renamed(interface, options.rename)
@@ -141,6 +143,8 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     lacks_ranks = target.needs_ranks and any(value.shape is None for value in model.graph.inputs)
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
+    if any(isinstance(node.op, Variable) for node in model.graph):
+        Pipeline("remove_unread_state simplify").use_up(model, options.only("target_format"), report.trace)
     _refuse_state(model, target)
     return report
 
@@ -166,9 +170,7 @@ def _refuse_state(model: Model, target: Dialect) -> None:
     if variables := [node.name for node in model.nodes() if isinstance(node.op, Variable)]:
         names = listed(variables, 10)
         if model.checkpoint is None:
-            raise GirError(
-                f"the variables {names} have no values, or change; if there is a checkpoint, use --checkpoint"
-            )
+            raise GirError(f"the variables {names} have no values; if there is a checkpoint, use --checkpoint")
         raise GirError(f"{target.title} cannot hold state that lasts between calls, as the variables {names} do")
 
 

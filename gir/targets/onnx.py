@@ -68,7 +68,18 @@ def batched_einsum_of_nothing(node: Node) -> Iterable[Dim]:
     return shapes[0] + shapes[1] if op.is_product(left, right, result) and {*left} & {*right} & {*result} else ()
 
 
+@kernels.needs_elements("LSTM GRU")
+def recurrence_over_nothing(node: Node) -> Iterable[Dim]:
+    """It ends the process. Only an LSTM may have no steps."""
+    return sizes_at(node, 0, slice(node.op_type == "LSTM", 2))
+
+
 # Operators that are refused in some forms
+
+
+@kernels.refuses("LSTM GRU", "has no recurrent layers in float64")
+def recurrence_in_double(node: Node) -> bool:
+    return operand(node).dtype is dtypes.float64
 
 
 @kernels.refuses("Mod", "has no floored Mod of floats before opset 28")
@@ -149,6 +160,11 @@ def _holds_sizes(value: Value) -> bool:
     if value.symbolic is None:
         return value.node.op_type == "Shape"
     return all(isinstance(entry, int) or sizes.is_made_of_sizes(entry) for entry in value.entries())
+
+
+@kernels.deviates("LSTM GRU RNN", "overflows in the Softplus of a recurrent layer")
+def recurrent_softplus(node: Node) -> bool:
+    return "softplus" in map(str.lower, node.attrs.get("activations", ()))
 
 
 @kernels.deviates("Shrink", "does not round the bias to the integers that it shrinks")

@@ -21,6 +21,7 @@ ORDER = (
     "logic",
     "fuse_normalizations",
     "fuse_products",
+    "fuse_directions",
     "reductions",
     "simplify_reshapes",
     "safeguards",

@@ -32,6 +32,11 @@ def on_images(body, opset=18, **constants):
     return declared("float[1,2,?,?] x", body, "float[?,?,?,?]", opset, **constants)
 
 
+def recurrence(kind, attrs=""):
+    w = np.ones((1, 3, 1), np.float32 if kind == "float" else np.float64)
+    return declared(f"{kind}[?,?,1] x", f"y = GRU<hidden_size=1{attrs}>(x, w, w)", f"{kind}[?,1,?,1]", w=w)
+
+
 def half_scatter():
     half = np.ones(2, np.float16)
     return onnx_case('y = ScatterND<reduction="add">(x, c, x)', x=half, c=[[0], [1]])
@@ -104,6 +109,12 @@ PROBES = {
     "norm_of_low_rank": lambda: (norm_of_a_vector(), {"x": random(4)}, FAILS),
     "negative_same_padding": lambda: (pool_with_gaps(18), {"x": IMAGE}, FAILS),
     "resize_with_axes": lambda: (*resize_with_axes(), FAILS),
+    "recurrence_in_double": lambda: (recurrence("double"), {"x": np.ones((1, 1, 1))}, FAILS),
+    "recurrent_softplus": lambda: (
+        recurrence("float", ', activations=["Tanh", "Softplus"]'),
+        {"x": np.float32([[[100]]])},
+        np.zeros((1, 1, 1, 1)),
+    ),
     "combining_half_scatter": lambda: (*half_scatter(), FAILS),
     "uneven_ellipses": lambda: (
         on_images('y = Einsum<equation="...a,...a->...a">(x, w)', w=random(4, 4)),
@@ -130,6 +141,7 @@ PROBES = {
 OTHERWISE_PROBED = {
     "batched_einsum_of_nothing",
     "convolution_of_padding",
+    "recurrence_over_nothing",
     "scatter_into_nothing",
     "second_factor_of_convolution",
     "product_of_cast_transpose",
@@ -224,6 +236,15 @@ def test_a_product_of_a_cast_transpose_ends_the_process():
     message.graph.node[2].input[0] = "c"
     assert "product_of_cast_transpose" in rows_in(message)
     script = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.stdin.buffer.read())"
+    ended = subprocess.run([sys.executable, "-c", script], input=message.SerializeToString(), capture_output=True)
+    assert ended.returncode < 0
+
+
+def test_a_recurrence_over_nothing_ends_the_process():
+    message = recurrence("float")
+    assert "recurrence_over_nothing" in rows_in(message)
+    script = """import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.stdin.buffer.read()).run(None, {"x": numpy.ones((2, 0, 1), "f")})"""
     ended = subprocess.run([sys.executable, "-c", script], input=message.SerializeToString(), capture_output=True)
     assert ended.returncode < 0
 

@@ -139,7 +139,8 @@ class Onnx(Dialect):
             require(name in node.attrs, f"{op_type} needs the attribute {name}")
         bound: dict[str, DType] = {}
         ports = schema.variables(node.inputs)
-        if not (node.subgraphs or op_type == "Constant") and schema.outputs and schema.outputs[0] not in schema.inputs:
+        is_exempt = node.subgraphs or op_type in ("Constant", "SequenceEmpty")
+        if not is_exempt and schema.outputs and schema.outputs[0] not in schema.inputs:
             asked = next((node.attrs[name] for name in _RESULT_TYPE_ATTRS if node.attrs.get(name)), None)
             ports.append((schema.outputs[0], Type(codec.DTYPES[asked]) if asked in codec.DTYPES else node.output.type))
         for variable, kind in ports:

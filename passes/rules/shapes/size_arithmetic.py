@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gir import dtypes
 from gir.dtypes import DType
-from gir.errors import Decline, require
+from gir.errors import Decline, known, require
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.ir.types import Kind
@@ -172,7 +172,8 @@ def _cheapest(b: Edit, value: Value, memory: Memory, may_tie: bool) -> Value | N
     """A spelling that leaves fewer nodes; or as many, and starts further upstream or takes fewer steps."""
     cone, wanted = _cone(value), value.entries()
     sources = _sources(cone)
-    near = {size: next(s for s in sources if size in s.dims) for size in _sizes_in(value)}
+    holders = {size: source for source in reversed(sources) for size in source.dims}
+    near = {size: known(holders.get(size), "where a size comes from") for size in _sizes_in(value)}
     apart = {size: memory.best_source(source, frozenset([size]), value) for size, source in near.items()}
     if any(source.value is value for source in apart.values()):
         return None
