@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser)
     add_options(parser)
     arguments.add_surgery(parser)
+    arguments.add_state(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
     arguments.add_verbosity(parser, "list every operator, pass and rule")
     verify.add_verify(parser)
@@ -75,6 +76,7 @@ def run(
             apart = arguments.external_data(args)
             output = plan_saving(writer, result, args.output, target.name, args.add_shapes, args.force, apart)
             report.notes.extend(output.notes)
+            arguments.plan_initial_state(args, writer, report)
             if args.report is not None:
                 from gir.api.reports.page import report_page
 

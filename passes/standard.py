@@ -56,16 +56,25 @@ def _has_casts_to_join(context: Context) -> bool:
     return bool(options.dtype and (options.input_types or options.output_types))
 
 
+def _exposes_state(context: Context) -> bool:
+    return context.options.expose_state
+
+
+_KEEP_UPDATES = Step("keep_updates", when=lambda context: _exposes_state(context) and context.options.outputs)
+_EXPOSE = Step("expose_state", when=_exposes_state)
 _LIFT = Step("lift_functions", when=_has_object_graph)
 OPTIMIZE = Pipeline(
     [
         _LIFT,
+        _KEEP_UPDATES,
         Step("remove_saver", when=_may_freeze),
         Step("extract"),
         Step("inline", when=lambda context: context.model.functions),
         Step("freeze", when=_may_freeze),
         Step("simplify"),
         Step("refreeze", when=_has_frozen),
+        _EXPOSE,
+        Step("simplify", when=_exposes_state),
         Step("merge_entry_points", when=_has_lifted),
         Step("simplify", when=lambda context: context.trace.fired["merge_entry_points"]),
         Step("layout"),
@@ -79,8 +88,8 @@ OPTIMIZE = Pipeline(
 
 
 def freezing(only: Sequence[str] = (), exclude: Sequence[str] = ()) -> Pipeline:
-    steps = [Step("remove_saver"), Step("extract", {"keep_defaults": True})]
-    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude})], refines_outputs=True)
+    steps = [_KEEP_UPDATES, Step("remove_saver"), Step("extract", {"keep_defaults": True})]
+    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude}), _EXPOSE], refines_outputs=True)
 
 
 @graph_pass(heeds=["fast_math", "strip_debug"])

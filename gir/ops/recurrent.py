@@ -10,7 +10,7 @@ from gir.errors import require
 from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array
 from gir.ir.types import Type, require_equal, unknown_shape
-from gir.ops import vectors
+from gir.ops import elementwise, vectors
 from gir.ops.base import Lane, Op, Types
 from gir.ops.control import Repeat, Trip
 from gir.ops.elementwise import Add, Clip, Greater, Less, Mul, Sub, Where
@@ -26,10 +26,23 @@ if TYPE_CHECKING:
 # From one step's projected input and the state, to the next state. The hidden state is first.
 Cell: TypeAlias = "Callable[[Builder, Value, Sequence[Value]], list[Value]]"
 
+_ACTIVATION_NAMES = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu Softsign Softplus"
+# What a gate may have, beside Identity.
+ACTIVATIONS: tuple[type[Op], ...] = tuple(getattr(elementwise, name) for name in _ACTIVATION_NAMES.split())
 
-class Recurrent(Op):
+
+class Stepwise(Op):
+    """Its decomposition, which may loop, is also its evaluator."""
+
+    def evaluate(self, *arrays: Array | None) -> tuple[Array, ...]:
+        require(all(array is None or array.size for array in arrays), "its input is empty")
+        return evaluate_decomposed(self, *arrays)
+
+
+class Recurrent(Stepwise):
     """Operands: x, the input and recurrent weights; then, each optional, the biases, the sequences' lengths, the first
-    state and any peepholes. The results are the hidden state at every step, and the last state."""
+    state and any peepholes. The results are the hidden state at every step, and the last state, which is zeros after
+    no steps."""
 
     hidden: int
     backward: tuple[bool, ...]  # An entry for each direction.
@@ -65,10 +78,6 @@ class Recurrent(Op):
                 axis = 0 if self.batch_first else 1
                 require_equal(state.dims[axis], x.dims[axis], "its state and its input must have one batch size")
 
-    def evaluate(self, x: Array, *others: Array | None) -> tuple[Array, ...]:
-        require(x.size, "its input is empty")
-        return evaluate_decomposed(self, x, *others)
-
     def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
         return 2 * sizes.product(x.dims[:2]) * len(self.backward) * self.gates * self.hidden * (x.dims[2] + self.hidden)
 
@@ -93,6 +102,9 @@ class Recurrent(Op):
             cell = self.cell(b, self.activations[direction], b(Transpose((1, 0)), own(r)), cell_bias, own(peepholes))
             state = [own(value, state_axis) or self._zeros(b, x) for value in first]
             runs.append(self._run(b, cell, projected, state, lengths, backward))
+        if lengths is None and any(first) and not (x.shape and sizes.differ(x.shape[0], 0)):
+            has_steps = b(Greater, vectors.size_of(b, x, 0), 0)
+            runs = [[steps, *(b(Where, has_steps, value, 0) for value in last)] for steps, *last in runs]
         steps, *last = zip(*runs, strict=True)
         y = b(Stack(1), *steps)
         return [b(Transpose((2, 0, 1, 3)), y) if self.batch_first else y, *(b(Stack(state_axis), *s) for s in last)]
@@ -123,7 +135,7 @@ class Recurrent(Op):
             kind = Type(projected.dtype, (projected.shape[1] if projected.shape else sizes.unknown(), self.hidden))
             *last, steps = b.results(Repeat(step, (kind,) * len(state)), count, None, *state)
             steps = vectors.take(b, steps, 0, step=-1) if backward else steps
-        if ends is not None:  # An empty sequence leaves zeros, not the first state.
+        if ends is not None:
             last = [b(Where, b(Greater, ends, 0), value, 0) for value in last]
         return [steps, *last]
 

@@ -40,6 +40,7 @@ def _emit_new(b: Builder, op: lists.NewList, length: Value, shape: Value) -> Val
 
 
 tf.views("TensorListFromTensor")(lambda n: (lists.ListOf(), n[0]))
+tf.views("TensorListSplit")(lambda n: (lists.ListSplit(), n[0], n[2]))  # The shape is only checked.
 tf.emits(lists.ListOf)(lambda b, op, x: b.native("TensorListFromTensor", x, b.constant(-1, dtypes.int32)))
 tf.views("TensorListScatterIntoExistingList")(lambda n: (lists.ListScatter(), n[0], n[2], n[1]))
 tf.emits(lists.ListScatter)(lambda b, op, items, at, x: b.native("TensorListScatterIntoExistingList", items, x, at))
@@ -58,6 +59,11 @@ def _emit_concat(b: Builder, op: lists.ListConcat, items: Value, shape: Value) -
 
 def _shape_operand(n: Reading, shape: ShapeAttr) -> Value:
     return n.literal(-1 if shape.dims is None else shape.dims, dtypes.int32)
+
+
+@tf.views("TensorListConcat")
+def _old_concat(n: Reading) -> View:
+    return lists.ListConcat(n["element_dtype"]), n[0], _shape_operand(n, n["element_shape"])
 
 
 @tf.views("TensorArrayV3")
