@@ -9,6 +9,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from google.protobuf import descriptor_pb2
@@ -25,6 +26,8 @@ TF_MODULES = [
     "python.training.checkpoint_state_pb2",
 ]
 Field = descriptor_pb2.FieldDescriptorProto
+_SPELLED_ALIKE = ["domain", "name", "since_version", "deprecated", "type_constraints"]
+_SPELLED_ALIKE += ["min_input", "max_input", "min_output", "max_output"]
 
 
 def shallow_node(fields: dict[int, str]) -> descriptor_pb2.FileDescriptorProto:
@@ -97,6 +100,39 @@ def tf_signatures() -> dict[str, Any]:
     }
 
 
+def runtimes_own_schemas() -> list[Any]:
+    """Those that ONNX Runtime adds to the standard and gir reads, in the form of the standard's.
+
+    The others stay unknown, since a schema does not say whether its operator draws, or talks to other machines.
+    """
+    import onnx
+    from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+
+    from gir import dialects
+
+    def port(own: Any) -> Any:
+        return SimpleNamespace(type_str=own.typeStr, option=own.option, is_homogeneous=own.isHomogeneous)
+
+    def attribute(own: Any) -> Any:
+        default = onnx.AttributeProto.FromString(own._default_value)
+        return SimpleNamespace(type=own.type, required=own.required, default_value=default)
+
+    read = dialects.named("onnx").viewers
+    return [
+        SimpleNamespace(
+            **{name: getattr(own, name) for name in _SPELLED_ALIKE},
+            inputs=list(map(port, own.inputs)),
+            outputs=list(map(port, own.outputs)),
+            attributes={name: attribute(attr) for name, attr in own.attributes.items()},
+            has_function=False,
+            has_context_dependent_function=False,
+        )
+        for own in runtime.get_all_operator_schema()
+        if f"{own.domain}::{own.name}".removeprefix("::") in read
+        and not onnx.defs.has(own.name, own.since_version, own.domain)
+    ]
+
+
 def onnx_signatures() -> dict[str, Any]:
     import onnx
     from onnxruntime.capi import onnxruntime_pybind11_state as runtime
@@ -123,7 +159,8 @@ def onnx_signatures() -> dict[str, Any]:
         if kernel.provider == "CPUExecutionProvider":
             cpu_kernels[kernel.domain, kernel.op_name].append(kernel)
     table = defaultdict(list)
-    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: -schema.since_version):
+    schemas = [*onnx.defs.get_all_schemas_with_history(), *runtimes_own_schemas()]
+    for schema in sorted(schemas, key=lambda schema: -schema.since_version):
         table[f"{schema.domain}::{schema.name}".removeprefix("::")].append(
             {
                 "since": schema.since_version,
@@ -144,6 +181,7 @@ def onnx_signatures() -> dict[str, Any]:
                 "kernels": kernel_types(schema),
                 "has_body": schema.has_function or schema.has_context_dependent_function,
             }
+            | ({"is_standard": False} if isinstance(schema, SimpleNamespace) else {})
         )
     return table
 

@@ -29,6 +29,7 @@ _IR_VERSIONS = {28: 14, 25: 13, 24: 12, 23: 11, 21: 10, 19: 9, 15: 8, 12: 7, 11:
 def encode_onnx(model: Model, plan: DataPlan, add_shapes: bool = False) -> Piece:
     shell: Shell = (model.envelope or new_model_envelope()).shell.copy()
     message = shell.message
+    _drop_imports(message, model)
     declared = {fields.short_domain(entry.domain): entry for entry in message.opset_import}
     if model.edited:
         in_use = {node.domain for graph in model.graph.walk() for node in graph.nodes if node.raw is None or node.dirty}
@@ -45,6 +46,13 @@ def encode_onnx(model: Model, plan: DataPlan, add_shapes: bool = False) -> Piece
     writer = _Writer(model, plan, add_shapes, message.ir_version)
     functions = [writer.function(key, body) for key, body in model.functions.items()]
     return shell.encode({fields.MODEL_GRAPH: [writer.graph(model.graph)], fields.MODEL_FUNCTION: functions})
+
+
+def _drop_imports(message: Any, model: Model) -> None:
+    """Those of the domains that a pass has taken from the model's opsets."""
+    for entry in list(message.opset_import):
+        if fields.short_domain(entry.domain) not in model.opsets:
+            message.opset_import.remove(entry)
 
 
 def _ir_version(model: Model) -> int:
@@ -141,6 +149,7 @@ class _Writer:
         message = shell.message
         if body.envelope is None:
             message.domain, _, message.name = key.rpartition("::")
+        _drop_imports(message, self._model)
         if body.edited:
             declared = {entry.domain: entry for entry in message.opset_import}
             for domain in sorted({node.domain for graph in body.walk() for node in graph.nodes} - {STRUCTURAL} | {""}):

@@ -31,6 +31,9 @@ class _Eager(Builder):
         values = self.as_values(operands)
         if isinstance(op, Repeat):
             return self._repeat(op, *values)
+        if type(op).evaluate is Op.evaluate:
+            made = op.decompose(self, *values)
+            return [made] if isinstance(made, Value) else list(made)
         types = op.infer(*values)
         arrays = [value and value.array() for value in values]
         results = folding.evaluate(op, arrays, [types] if isinstance(types, Type) else types)

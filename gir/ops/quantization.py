@@ -55,15 +55,17 @@ class Linear(Op):
 
     def permuted(self, perm: Perm, x: Value, scale: Value, zero: Value | None = None) -> Permuted | None:
         role = Role.DATA if self.block else Role.FIXED
-        moved = self if _is_single(scale) else self.replace(axis=perm.index(normalize_axis(self.axis, len(perm))))
+        moved = self if is_single(scale) else self.replace(axis=perm.index(normalize_axis(self.axis, len(perm))))
         return Permuted(moved, (Role.DATA, role, role)[: 2 if zero is None else 3])
 
     def decompose(self, b: Builder, x: Value, scale: Value, zero: Value | None = None) -> Value:
         def spread(parameter: Value) -> Value:
-            parameter = _in_whole_bytes(b, parameter)
-            if _is_single(parameter):
+            parameter = in_whole_bytes(b, parameter)
+            if is_single(parameter):
                 return b(Reshape, parameter, []) if parameter.rank else parameter
             axis = normalize_axis(self.axis, x.rank)
+            if self.block and is_even:
+                return b(Unsqueeze((axis + 1,)), parameter)
             if self.block:
                 blocks = b(Div, b(Range, 0, vectors.size_of(b, x, axis), 1), self.block)
                 return b(Gather(axis), b(_SINGLE, parameter), blocks)
@@ -71,7 +73,15 @@ class Linear(Op):
 
         if zero is not None and zero.tensor is not None and not zero.array().any():
             zero = None
-        return self.formula(b, _in_whole_bytes(b, x), spread(scale), zero and spread(zero))
+        x = in_whole_bytes(b, x)
+        # Blocks that fill the axis get one of their own, along which their parameters broadcast.
+        is_even = self.block and scale.rank == x.rank < 5 and x.dims[self.axis] == scale.dims[self.axis] * self.block
+        if not is_even:
+            return self.formula(b, x, spread(scale), zero and spread(zero))
+        axis = normalize_axis(self.axis, x.rank)
+        before, after = (vectors.sizes_of(b, scale, axes) for axes in (range(axis + 1), range(axis + 1, x.rank)))
+        blocked = vectors.reshape(b, x, before, self.block, after)
+        return b(Reshape, self.formula(b, blocked, spread(scale), zero and spread(zero)), vectors.shape_of(b, x))
 
     def lanes(self, x: Value, scale: Value, zero: Value | None = None) -> list[Lane]:
         require(not self.block, "it has a scale for each block")
@@ -83,11 +93,11 @@ class Linear(Op):
         return b(op, x, *rows.shared(scale, zero))
 
 
-def _is_single(parameter: Value) -> bool:
+def is_single(parameter: Value) -> bool:
     return all(dim == 1 for dim in parameter.dims)
 
 
-def _in_whole_bytes(b: Builder, x: Value) -> Value:
+def in_whole_bytes(b: Builder, x: Value) -> Value:
     """A constant of packed integers, as the narrowest type that every target can store."""
     if (tensor := x.tensor) is None or not (x.dtype.is_integer and x.dtype.bits < 8):
         return x

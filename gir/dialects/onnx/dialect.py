@@ -46,6 +46,7 @@ class Schema:
     def __init__(self, record: Mapping[str, Any]) -> None:
         self.since: int = record["since"]
         self.deprecated: bool = record["deprecated"]
+        self.is_standard: bool = record.get("is_standard", True)  # Otherwise ONNX Runtime's own, and never written.
         self.has_body: bool = record["has_body"]
         self.inputs: list[str] = record["inputs"]  # Each port's type variable; the last may repeat.
         self.outputs: list[str] = record["outputs"]
@@ -97,14 +98,21 @@ class Onnx(Dialect):
         self._schemas: dict[tuple[str, str, int], Schema | None] = {}
 
     def schema(self, op_type: str, domain: str, opset: int) -> Schema | None:
+        """The standard's."""
+        found = self._any_schema(op_type, domain, opset)
+        return found if found and found.is_standard else None
+
+    def schema_of(self, node: Node) -> Schema | None:
+        """The standard's, or else ONNX Runtime's, which takes its own domain for imported."""
+        return self._any_schema(node.op_type, node.domain, node.graph.model.opsets.get(node.domain, 1))
+
+    def _any_schema(self, op_type: str, domain: str, opset: int) -> Schema | None:
         key = op_type, domain, opset
         if key not in self._schemas:
             versions = self._signature_record(f"{domain}::{op_type}" if domain else op_type) or []
-            self._schemas[key] = next((Schema(record) for record in versions if record["since"] <= opset), None)
+            found = next((Schema(record) for record in versions if record["since"] <= opset), None)
+            self._schemas[key] = None if found and found.deprecated and not found.is_standard else found
         return self._schemas[key]
-
-    def schema_of(self, node: Node) -> Schema | None:
-        return self.schema(node.op_type, node.domain, node.graph.model.opsets.get(node.domain, 0))
 
     def defaults(self, node: Node) -> Mapping[str, Any]:
         schema = self.schema_of(node)
@@ -131,6 +139,8 @@ class Onnx(Dialect):
             versions = None if node.domain else self._signature_record(op_type)
             require(not versions, f"opset {opset} has no {op_type}")
             return
+        if not schema.is_standard:
+            return  # These gain inputs and attributes from release to release, with no new version.
         self.check_form(node)
         for name in node.attrs:
             if name not in schema.attr_kinds and not name.startswith("_"):
@@ -155,7 +165,8 @@ class Onnx(Dialect):
         return attr == "consumed_inputs" or (attr == "type" and node.domain == STRUCTURAL)
 
     def effect(self, node: Node) -> Effect:
-        if self.schema_of(node) is None:
+        schema = self.schema_of(node)
+        if schema is None or not schema.is_standard:
             return Effect.WRITES
         inner = [inner.effect for graph in node.subgraphs for inner in graph.nodes if inner.op_type != INPUT]
         return max([Effect.FRESH if node.op_type in _RANDOM else Effect.PURE, *inner])

@@ -131,24 +131,6 @@ def _gelu(n: Reading) -> View:
 onnx.emits(ops.Gelu)(lambda b, op, x: b.native("Gelu", x, approximate="tanh" if op.approximate else None))
 
 
-# Withdrawn from the standard, or ONNX Runtime's own. They are read, and never written.
-onnx.views("com.microsoft::Gelu")(lambda n: (ops.Gelu(), n[0]))
-onnx.views("com.microsoft::QuickGelu")(lambda n: (ops.Swish(n.get("alpha", 1.702)), n[0]))
-
-
-@onnx.views("com.microsoft::FastGelu")
-def _fast_gelu(n: Reading) -> View:
-    require(n.get(1) is None, "it adds a bias")
-    return ops.Gelu(approximate=True), n[0]
-
-
-@onnx.views("Affine")
-def _affine(n: Reading) -> View:
-    require(n[0].dtype.is_float, "its element type is not known")
-    scale, offset = n.get("alpha", 1.0), n.get("beta", 0.0)
-    return ops.MulAdd(), n[0], n.literal(scale, n[0].dtype), n.literal(offset, n[0].dtype)
-
-
 @onnx.views("Clip")
 def _clip(n: Reading) -> View:
     if n.opset >= 11:

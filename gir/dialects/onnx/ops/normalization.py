@@ -14,7 +14,6 @@ from gir.rewrite.builder import Builder
 _SOFTMAXES = {op.__name__: op for op in (ops.Softmax, ops.LogSoftmax, ops.Hardmax)}
 
 onnx.maps(ops.LpNormalize, "LpNormalization", axis="axis", p="p")
-onnx.views("LayerNormalization")(lambda n: (ops.LayerNorm(n["axis"], n["epsilon"]), n[0], n[1], n.get(2)))
 onnx.views("InstanceNormalization")(lambda n: (ops.InstanceNorm(False, n["epsilon"]), n[0], n[1], n[2]))
 
 
@@ -56,6 +55,12 @@ def _group_norm(n: Reading) -> View:
 @emits_spatial(ops.GroupNorm)
 def _emit_group_norm(b: Builder, op: ops.GroupNorm, *operands: Value) -> Value:
     return b.native("GroupNormalization", *operands, epsilon=op.epsilon, num_groups=op.groups)
+
+
+@onnx.views("LayerNormalization")
+def _layer_norm(n: Reading) -> View:
+    require(n.opset >= 17 or n[0].dtype is n[1].dtype, "it mixes element types")
+    return ops.LayerNorm(n["axis"], n["epsilon"]), n[0], n[1], n.get(2)
 
 
 @onnx.views("RMSNormalization")
