@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gir.dialects.onnx.dialect import onnx
 from gir.errors import Decline, GirError, require
-from gir.ir.node import Node
-from gir.ops.base import Opaque
+from gir.ir.node import Node, Value
+from gir.ops.base import Op, Opaque
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
 from gir.rewrite.edit import Edit
@@ -25,7 +25,7 @@ def to_standard_onnx(context: Context, *, ml: bool = False) -> None:
         for node in graph.sorted():
             if node.alive and (_is_runtimes_own(node) or (ml and node.domain == _ML)):
                 try:
-                    _spell_out(context, node)
+                    _spell_out(node)
                 except Decline as reason:
                     refused.setdefault(node.op_type, f"  {node.op_type} (node {node.title!r}): {reason}")
     if refused:
@@ -41,13 +41,18 @@ def _is_runtimes_own(node: Node) -> bool:
     return not schema.is_standard if schema else node.domain.startswith(("com.microsoft", "com.ms."))
 
 
-def _spell_out(context: Context, node: Node) -> None:
-    if isinstance(node.op, Opaque):
-        raise Decline(node.op.reason)
+def _spell_out(node: Node) -> None:
+    op = node.op
+    if isinstance(op, Opaque):
+        raise Decline(op.reason)
     with Edit(node.graph, node, "to_standard_onnx", lowering=True) as edit:
-        results = edit.results(node.op, *node.operands)
+        if node.domain == _ML:  # An emitter would write it as it is.
+            require(type(op).decompose is not Op.decompose, "it has no other spelling")
+            made = op.decompose(edit, *node.operands)
+        else:
+            made = edit.results(op, *node.operands)
+        results = [made] if isinstance(made, Value) else made
         require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
-        require(all(new.domain != node.domain for new in edit.pending if node.domain), "it has no other spelling")
         for value, result in zip(node.outputs, results, strict=False):
             if value.used:
                 edit.replace(value, result)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+import gir
 from gir.ops.estimators import TRANSFORMS
 from tests.support.referees import random
 from tests.support.single_nodes import Fed, check_everywhere, single_node
@@ -81,16 +82,8 @@ def trees(prefix, targets, count=4, modes=MODES, weight=lambda random: random.no
             else:
                 nodes.append((tree, number, "LEAF", 0, 0.0, 0, 0, 0))
                 leaves += [(tree, number, int(target), float(weight(random))) for target in targets(tree, random)]
-    names = [
-        "treeids",
-        "nodeids",
-        "modes",
-        "featureids",
-        "values",
-        "truenodeids",
-        "falsenodeids",
-        "missing_value_tracks_true",
-    ]
+    names = "treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"
+    names += ("missing_value_tracks_true",)
     names = [f"nodes_{name}" for name in names] + [f"{prefix}_{n}" for n in ("treeids", "nodeids", "ids", "weights")]
     return dict(zip(names, [*zip(*nodes, strict=True), *zip(*leaves, strict=True)], strict=True))
 
@@ -172,3 +165,27 @@ def test_features_and_linear_models(case):
 @cases(FORESTS)
 def test_forests(case):
     check_everywhere(*case)
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "reason"),
+    [
+        ("nodes_truenodeids", 0, "a cycle"),
+        ("nodes_truenodeids", 99, "a node that it lacks"),
+        ("nodes_featureids", -1, "do not describe trees"),
+        ("target_ids", 1, "a target that it lacks"),
+    ],
+)
+def test_damaged_trees_are_refused(name, entry, reason):
+    lists = trees("target", only(0))
+    lists[name] = lists[name][0], entry, *lists[name][2:]
+    with pytest.raises(gir.GirError, match=reason):
+        gir.convert(gir.load(regressor(1, lists)[0]), "graphdef")
+
+
+def test_dictionaries_are_refused_with_the_cut_that_leaves_them_out():
+    message, _ = linear(2, classlabels_ints=[0, 1])
+    message.graph.node.add(op_type="ZipMap", domain="ai.onnx.ml", input=["y1"], output=["z"])
+    message.graph.output[1].name = "z"
+    with pytest.raises(gir.GirError, match=r"(?s)list of dictionaries.*--outputs y1,y0"):
+        gir.convert(gir.load(message), "graphdef")

@@ -5,8 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support.referees import random
-from tests.support.single_nodes import Fed, check_everywhere, single_node
+import gir
+from tests.support.referees import assert_same, onnx_model, random, run
+from tests.support.single_nodes import Fed, check_everywhere, lowered, single_node
 
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
 
@@ -49,6 +50,15 @@ LAYERS = {
     "conv": own("FusedConv", IMAGE, KERNEL, random(4), Fed(random(2, 4, 4, 4), "n"), activation="Relu"),
     "conv clip": own("FusedConv", IMAGE, KERNEL, activation="Clip", activation_params=[0.0, 2.0], pads=[1, 0, 1, 0]),
     "conv hard": own("FusedConv", IMAGE, KERNEL, activation="HardSigmoid", activation_params=[0.3, 0.4]),
+    **{
+        f"transposed conv to {size}": single_node(
+            *("ConvTranspose", Fed(random(2, 4, 5, 5), "n_hw"), KERNEL, random(3)),
+            output_shape=size,
+            strides=[2, 2],
+            auto_pad=padding,
+        )
+        for size, padding in [([12, 10], "VALID"), ([10, 9], "SAME_UPPER")]
+    },
     "gemm": own(
         "FusedGemm", Fed(random(3, 5)), random(16, 5), VECTOR, transB=1, activation="LeakyRelu", activation_alpha=0.2
     ),
@@ -196,3 +206,61 @@ def test_attention(case):
 @cases(QUANTIZED)
 def test_quantized(case):
     check_everywhere(*case)
+
+
+def test_quantized_weights_stay_quantized():
+    weights = levels(256, 8, 16), abs(random(256, 8))
+    for opset, dtype in [(18, "int8"), (21, "uint4")]:
+        message, _ = own("MatMulNBits", tokens(width=256), *weights, K=256, N=256, block_size=32, opset=opset)
+        for model, wanted in [
+            (gir.load(lowered(message)), dtype),
+            (gir.convert(gir.load(message), "graphdef"), "int8"),
+        ]:
+            gir.optimize(model)
+            tensors = [node.output.tensor for node in model.nodes() if node.output.tensor]
+            assert [tensor.dtype.name for tensor in tensors if tensor.size == 256 * 256] == [wanted]
+    assert "MatMulInteger" in gir.load(lowered(QUANTIZED["gemm"][0])).operator_counts()
+
+
+def test_lowering_reaches_branches_and_functions_and_keeps_other_domains():
+    message = onnx_model("""g (float[n,4] x, bool c) => (float[n,4] y) {
+        y = If(c) <then_branch = t () => (float[n,4] a) { a = com.microsoft.BiasGelu(x, w) },
+                   else_branch = e () => (float[n,4] b) { b = local.F(x) }> }
+        <domain: "local", opset_import: ["": 18, "com.microsoft": 1]>
+        F (p) => (q) { q = com.microsoft.BiasGelu(p, p) }""", w=random(4))  # fmt: skip
+    message.opset_import.add(domain="com.microsoft", version=1)
+    model = gir.load(message)
+    gir.optimize(model, passes="inline to_standard_onnx")
+    result = gir.to_message(model)
+    assert b"com.microsoft" not in result.SerializeToString()
+    feeds = {"x": random(2, 4), "c": np.array(True)}
+    assert_same(run(result, feeds), run(message, feeds))
+    kept = gir.load(single_node("mine::Gelu", tokens())[0])
+    gir.optimize(kept, passes="to_standard_onnx")
+    assert kept.opsets.keys() == {"", "mine"}
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (own("Attention", *PROJECTED, num_heads=2, do_rotary=1), "does not rotate"),
+        (own("Attention", *PROJECTED, num_heads=2, of_a_later_release=1), "of_a_later_release"),
+        (own("FusedConv", IMAGE, KERNEL, activation="Mish"), "its activation Mish"),
+        (packed(4, 32, zero="packed", groups=np.zeros(32, i32)), "ignores its zero points"),
+        (own("Inverse", Fed(random(2, 2))), "Inverse"),
+    ],
+)
+def test_what_is_not_modelled_is_kept_and_refused(case, reason):
+    model = gir.load(case[0])
+    gir.optimize(model)
+    assert gir.to_message(model).graph.node == case[0].graph.node
+    with pytest.raises(gir.GirError, match=reason):
+        lowered(case[0])
+
+
+def test_the_runtimes_own_are_never_created():
+    message, feeds = single_node("LayerNormalization", tokens(), VECTOR)
+    model = gir.load(message)
+    gir.optimize(model, opset=13)
+    assert "LayerNormalization" not in model.operator_counts()
+    assert_same(run(gir.to_message(model), feeds), run(message, feeds))

@@ -1,4 +1,4 @@
-"""Models of one node from outside ONNX's standard, and holding all that gir does with them to ONNX Runtime's answers."""
+"""Models of one ONNX node, and holding all that gir does with them to ONNX Runtime's answers."""
 
 from typing import NamedTuple
 
@@ -44,10 +44,8 @@ def lowered(message):
 
 
 def _as_text(array):
-    array = np.asarray(array)
-    return (
-        np.vectorize(lambda x: x.decode() if isinstance(x, bytes) else x, "O")(array) if array.dtype == "O" else array
-    )
+    decoded = np.frompyfunc(lambda item: item.decode() if isinstance(item, bytes) else item, 1, 1)
+    return decoded(array) if array.dtype == object else array
 
 
 def check_everywhere(message, feeds, tolerance=1e-5):
