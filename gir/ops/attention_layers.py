@@ -12,31 +12,29 @@ from gir import dtypes, sizes
 from gir.ir.types import Type
 from gir.ops import elementwise as ops
 from gir.ops import vectors
-from gir.ops.attention import Attention
+from gir.ops.attention import HEADS_FIRST, Attention, RotaryEmbedding
 from gir.ops.base import Op, Types, Values
 from gir.ops.composed import Composed, plus
 from gir.ops.indexing import Concat, Gather, Split, Stack
 from gir.ops.normalization import RMSNorm, Softmax
 from gir.ops.padding import Pad
-from gir.ops.shapes import Expand, Range, Transpose, Unsqueeze
+from gir.ops.shapes import Expand, Range, Unsqueeze
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
     from gir.rewrite.builder import Builder
 
-_HEADS_FIRST = Transpose((0, 2, 1, 3))
-
 
 def _by_head(b: Builder, x: Value, heads: int) -> Value:
     if x.rank == 4:
         return x
     size = b(ops.Div, vectors.size_of(b, x, 2), heads)
-    return b(_HEADS_FIRST, vectors.reshape(b, x, vectors.sizes_of(b, x, (0, 1)), heads, size))
+    return b(HEADS_FIRST, vectors.reshape(b, x, vectors.sizes_of(b, x, (0, 1)), heads, size))
 
 
 def _joined(b: Builder, x: Value) -> Value:
-    return vectors.reshape(b, b(_HEADS_FIRST, x), vectors.sizes_of(b, x, (0, 2)), vectors.count(b, x, (1, 3)))
+    return vectors.reshape(b, b(HEADS_FIRST, x), vectors.sizes_of(b, x, (0, 2)), vectors.count(b, x, (1, 3)))
 
 
 def _places(b: Builder, x: Value, axis: int) -> Value:
@@ -50,38 +48,26 @@ def _attended(b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Val
     return _joined(b, b(op, q, k, v, bias))
 
 
-def _rotated(b: Builder, x: Value, cos: Value, sin: Value, positions: Value, interleaved: bool) -> Value:
-    """Each head's first features, turned in pairs by the angles of the tables' rows at these [batch, sequence]."""
-    cos, sin = (b(Unsqueeze((1,)), b(Gather(0), table, positions)) for table in (cos, sin))
-    pairs = int(cos.dims[-1])
-    spans = [(0, 2 * pairs, 2), (1, 2 * pairs, 2)] if interleaved else [(0, pairs, 1), (pairs, 2 * pairs, 1)]
-    real, imaginary = (vectors.take(b, x, 3, *span) for span in spans)
-    parts = [
-        b(ops.Sub, b(ops.Mul, real, cos), b(ops.Mul, imaginary, sin)),
-        b(ops.Add, b(ops.Mul, real, sin), b(ops.Mul, imaginary, cos)),
-    ]
-    if interleaved:
-        parts = [vectors.reshape(b, b(Stack(4), *parts), vectors.sizes_of(b, x, range(3)), 2 * pairs)]
-    if x.dims[3] != 2 * pairs:
-        parts.append(vectors.take(b, x, 3, 2 * pairs))
-    return b(Concat(3), *parts) if len(parts) > 1 else parts[0]
+def _rotated(b: Builder, op: RotaryEmbedding, x: Value, cos: Value, sin: Value, positions: Value) -> Value:
+    """The tables say how many features are turned, and the positions may be shared by the batch."""
+    turned, size = 2 * int(cos.dims[-1]), x.dims[-1] // (op.heads or 1)
+    if positions.dims != (x.dims[0], x.dims[-2]):
+        positions = b(Expand, positions, vectors.sizes_of(b, x, (0, -2)))
+    return b(op.replace(turned=0 if turned == size else turned), x, cos, sin, positions)
 
 
 class RotaryLayer(Composed):
     """A rotary embedding. Operands: the data, each token's position or only the first one's, cosines and sines."""
 
-    heads: int
-    interleaved: bool
+    rotation: RotaryEmbedding
 
     def infer(self, x: Value, *others: Any) -> Type:
         return Type(x.dtype, x.shape)
 
     def decompose(self, b: Builder, x: Value, positions: Value, cos: Value, sin: Value) -> Value:
-        y = _by_head(b, x, self.heads)
         if positions.rank < 2:
-            positions = b(ops.Add, b(Unsqueeze((0,)), _places(b, y, 2)), positions)
-        y = _rotated(b, y, cos, sin, positions, self.interleaved)
-        return y if x.rank == 4 else _joined(b, y)
+            positions = b(ops.Add, b(Unsqueeze((0,)), _places(b, x, x.rank - 2)), positions)
+        return _rotated(b, self.rotation, x, cos, sin, positions)
 
 
 class MultiHeadAttention(Composed):
@@ -199,7 +185,7 @@ class CachedAttention(Composed):
             first = vectors.take(b, vectors.reshape(b, positions, -1), 0, 0, 1)
             positions = b(ops.Where, is_first, b(ops.Add, rows, first), positions)
         if cos is not None:
-            q, k = (_rotated(b, x, cos, sin, positions or rows, self.interleaved) for x in (q, k))
+            q, k = (_rotated(b, RotaryEmbedding(self.interleaved), x, cos, sin, positions or rows) for x in (q, k))
         length = b(ops.Maximum, total, vectors.size_of(b, past_keys, 2)) if past_keys else total
         columns = b(Range, 0, length, 1)
         caches = _written(b, columns, starts, (past_keys, k), (past_values, v))

@@ -7,7 +7,7 @@ from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.runtime_layers import padded_inputs, require_unused
 from gir.errors import require
 from gir.ir.node import Value
-from gir.ops.attention import Attention
+from gir.ops.attention import Attention, RotaryEmbedding
 from gir.ops.attention_layers import CachedAttention, MultiHeadAttention, RotaryLayer, SelfAttention
 from gir.ops.linalg import MatMul
 from gir.ops.quantized_layers import ScaledIntegerProduct
@@ -84,6 +84,7 @@ def _rotary_embedding(n: Reading) -> View:
     x, pairs, turned = n[0], n[2].dims[-1], n.get("rotary_embedding_dim")
     require(x.rank in (3, 4) and isinstance(pairs, int) and pairs, "the width of its tables is not known")
     require(not turned or turned == 2 * pairs, "its tables are wider than what it turns")
-    heads = x.dims[1] if x.rank == 4 else n["num_heads"] if turned else x.dims[2] // (2 * pairs)
+    given = n.get("num_heads")
+    heads = given if turned else x.dims[-1] // (2 * pairs)
     require(x.rank == 4 or (isinstance(heads, int) and heads > 0), "the number of its heads is not known")
-    return RotaryLayer(heads if x.rank == 3 else 0, n.get("interleaved") == 1), *n.inputs
+    return RotaryLayer(RotaryEmbedding(n.get("interleaved") == 1, heads if x.rank == 3 else None)), *n.inputs
