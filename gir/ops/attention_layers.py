@@ -16,7 +16,7 @@ from gir.ops.attention import HEADS_FIRST, Attention, RotaryEmbedding
 from gir.ops.base import Op, Types, Values
 from gir.ops.composed import Composed, plus
 from gir.ops.indexing import Concat, Gather, Split, Stack
-from gir.ops.normalization import RMSNorm, Softmax
+from gir.ops.normalization import Softmax
 from gir.ops.padding import Pad
 from gir.ops.shapes import Expand, Range, Unsqueeze
 from gir.sizes import Dim
@@ -49,11 +49,10 @@ def _attended(b: Builder, op: Attention, q: Value, k: Value, v: Value, bias: Val
 
 
 def _rotated(b: Builder, op: RotaryEmbedding, x: Value, cos: Value, sin: Value, positions: Value) -> Value:
-    """The tables say how many features are turned, and the positions may be shared by the batch."""
-    turned, size = 2 * int(cos.dims[-1]), x.dims[-1] // (op.heads or 1)
+    """The positions may be shared by the batch."""
     if positions.dims != (x.dims[0], x.dims[-2]):
         positions = b(Expand, positions, vectors.sizes_of(b, x, (0, -2)))
-    return b(op.replace(turned=0 if turned == size else turned), x, cos, sin, positions)
+    return b(op.replace(turned=0) if op.turned * (op.heads or 1) == x.dims[-1] else op, x, cos, sin, positions)
 
 
 class RotaryLayer(Composed):
@@ -94,14 +93,15 @@ class MultiHeadAttention(Composed):
         q, k, v = (_by_head(b, x, self.heads) for x in (q, k, v))
         if past_keys is not None:
             k, v = b(Concat(2), past_keys, k), b(Concat(2), past_values, v)
-        zero, penalty = b.constant(0, q.dtype), b.constant(max(self.penalty, ops.finite_range(q.dtype)[0]), q.dtype)
+        zero, lowest = b.constant(0, q.dtype), ops.finite_range(q.dtype)[0]
+        penalty = max(self.penalty, lowest) if math.isfinite(self.penalty) else self.penalty
         added = mask and b(ops.Where, self._counted(b, mask, k), zero, penalty)
         if self.causal:
             rows = b(Unsqueeze((1,)), _places(b, q, 2))
             seen = b(ops.LessEqual, _places(b, k, 2), plus(b, rows, past_keys and vectors.size_of(b, past_keys, 2)))
             if past_keys is not None or k.dims[2] != q.dims[2]:  # The last query sees every key, however many.
                 seen = b(ops.Or, seen, b(ops.Equal, rows, b(ops.Sub, vectors.size_of(b, q, 2), 1)))
-            added = b(ops.Where, seen, added or zero, b.constant(ops.finite_range(q.dtype)[0], q.dtype))
+            added = b(ops.Where, seen, added or zero, lowest)
         added = plus(b, added, score_bias) if added else score_bias
         return _attended(b, Attention(self.scale), q, k, v, added), k, v
 
@@ -141,9 +141,9 @@ class CachedAttention(Composed):
     """Grouped-query attention over caches that each batch entry has filled to its own length.
 
     Operands: queries, keys and values (or the three in the first), past keys and values, each entry's last position,
-    the longest length, then optionally cosines, sines, positions, a bias for the scores, each head's sink (a score that
-    attends to nothing), and scales for normalizing the queries and the keys. Results: the attended, and the two caches,
-    which grow only if they must. A call whose queries are as many as the longest length starts afresh.
+    the longest length, then optionally cosines, sines, positions, a bias for the scores, and each head's sink (a score
+    that attends to nothing). Results: the attended, and the two caches, which grow only if they must. A call whose
+    queries are as many as the longest length starts afresh.
     """
 
     heads: int
@@ -151,15 +151,14 @@ class CachedAttention(Composed):
     attention: Attention
     causal: bool = True
     window: int | None = None  # How many keys a query sees, its own among them.
-    interleaved: bool = False
-    epsilons: tuple[float, float] = (1e-6, 1e-6)
+    rotation: RotaryEmbedding | None = None
 
     def _head_size(self, q: Value, k: Value | None) -> Dim:
         return q.dims[2] // (self.heads if k else self.heads + 2 * self.key_heads)
 
     def infer(self, q: Value, k: Any, v: Any, past: Any, past_values: Any, last: Any, total: Value, *_: Any) -> Types:
-        size, length = self._head_size(q, k), (total.exact_entries() if total.symbolic is not None else None)
-        length = total.item() if total.tensor else length[0] if length else sizes.unknown()
+        is_known = total.tensor is not None or total.symbolic is not None
+        size, length = self._head_size(q, k), total.exact_entries()[0] if is_known else sizes.unknown()
         cache = Type(q.dtype, (q.dims[0], self.key_heads, sizes.maximum(length, past.dims[2] if past else 0), size))
         return Type(q.dtype, (*q.dims[:2], self.heads * size)), cache, cache
 
@@ -168,13 +167,11 @@ class CachedAttention(Composed):
         return q.dims[0] * q.dims[1] * self.heads * keys * (4 * self._head_size(q, k) + Softmax.flops_per_element)
 
     def decompose(self, b: Builder, q: Value, k: Any, v: Any, *others: Any) -> Values:
-        past_keys, past_values, last, total, cos, sin, positions, bias, sinks, *norms = others
+        past_keys, past_values, last, total, cos, sin, positions, bias, sinks = others
         counts = [self.heads, self.key_heads, self.key_heads]
         if k is None:
             q, k, v = b.results(Split(1, 3), _by_head(b, q, sum(counts)), counts)
         q, k, v = (_by_head(b, x, heads) for x, heads in zip((q, k, v), counts, strict=True))
-        if norms[0] is not None:
-            q, k = (b(RMSNorm(-1, e), x, scale) for x, scale, e in zip((q, k), norms, self.epsilons, strict=True))
 
         count, total = vectors.size_of(b, q, 2), vectors.reshape(b, ops.as_dtype(b, total, dtypes.int64))
         ends = b(ops.Add, vectors.reshape(b, ops.as_dtype(b, last, dtypes.int64), -1, 1), 1)
@@ -184,8 +181,8 @@ class CachedAttention(Composed):
         if positions is not None:  # On starting afresh only the very first counts, and the others follow from it.
             first = vectors.take(b, vectors.reshape(b, positions, -1), 0, 0, 1)
             positions = b(ops.Where, is_first, b(ops.Add, rows, first), positions)
-        if cos is not None:
-            q, k = (_rotated(b, RotaryEmbedding(self.interleaved), x, cos, sin, positions or rows) for x in (q, k))
+        if self.rotation is not None:
+            q, k = (_rotated(b, self.rotation, x, cos, sin, positions or rows) for x in (q, k))
         length = b(ops.Maximum, total, vectors.size_of(b, past_keys, 2)) if past_keys else total
         columns = b(Range, 0, length, 1)
         caches = _written(b, columns, starts, (past_keys, k), (past_values, v))

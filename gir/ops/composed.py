@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gir import dtypes
 from gir.evaluate.eager import evaluate_decomposed
 from gir.evaluate.sketch import Sketch
-from gir.ops.base import Op, Types, Values
+from gir.ops.base import Lane, Op, Types, Values
 from gir.ops.elementwise import Add, as_dtype
 from gir.sizes import Dim
 
@@ -22,7 +22,7 @@ class Composed(Op):
     foldable = False
 
     def infer(self, *operands: Any) -> Types:
-        return Sketch(self, operands).types
+        return [value.type for value in Sketch(self, operands).made]
 
     def evaluate(self, *arrays: Any) -> Any:
         return evaluate_decomposed(self, *arrays)
@@ -31,7 +31,15 @@ class Composed(Op):
         return sum(step.op.flops(step.output, *step.operands) for step in Sketch(self, operands).steps)
 
 
-class Chain(Composed):
+class Sizeless(Composed):
+    """Its decomposition reads no sizes, so its lanes are those that run through all the steps."""
+
+    def lanes(self, *operands: Any) -> list[Lane]:
+        sketch, data = Sketch(self, operands), next((x for x in operands if x and x.tensor is None), operands[0])
+        return [lane for axis in range(data.rank) if (lane := sketch.lane_from(data, axis))]
+
+
+class Chain(Sizeless):
     """Each step is an operator and a count. It is applied to the result so far, and to so many further operands."""
 
     steps: tuple[tuple[Op, int], ...]

@@ -145,7 +145,7 @@ class KernelClassifier(KernelMachine):
 
     def decompose(self, b: Builder, x: Value, support: Value, weights: Value, *others: Value) -> Values:
         intercepts, labels, *odds = others
-        scores, classes = self.scores(b, x, support, weights, intercepts), int(labels.dims[0])
+        scores, classes = self.scores(b, x, support, weights, intercepts), len(labels.array())
         firsts, seconds = np.eye(classes, dtype=np.float32)[np.array(list(combinations(range(classes), 2))).T]
         wins = b(ops.Cast(dtypes.float32), b(ops.Greater, scores, 0))
         votes = b(ops.Add, b(MatMul(), wins, firsts - seconds), seconds.sum(0))
@@ -163,7 +163,7 @@ def _coupled(b: Builder, chances: Value, classes: int) -> Value:
 
     As in LIBSVM it minimizes p Q p one class at a time, and a row stops early, so the steps are part of the answer.
     """
-    pairs = chances.dims[1]
+    pairs = math.comb(classes, 2)
     places = np.full((classes, classes), 2 * pairs)
     places[np.triu_indices(classes, 1)] = np.arange(pairs)
     places.T[np.triu_indices(classes, 1)] = pairs + np.arange(pairs)

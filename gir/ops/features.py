@@ -10,7 +10,7 @@ from gir.dtypes import DType
 from gir.errors import require
 from gir.ops import elementwise as ops
 from gir.ops import vectors
-from gir.ops.composed import Composed
+from gir.ops.composed import Composed, Sizeless
 from gir.ops.indexing import Concat, Gather
 from gir.ops.padding import Pad
 from gir.ops.reduction import ReduceL1, ReduceL2, ReduceMax
@@ -26,7 +26,7 @@ def as_rows(b: Builder, x: Value, dtype: DType = dtypes.float32) -> Value:
     return ops.as_dtype(b, b(Unsqueeze((0,)), x) if x.rank == 1 else x, dtype)
 
 
-class NormalizeRows(Composed):
+class NormalizeRows(Sizeless):
     """Divides each row by its "L1" or "L2" norm or by its "MAX", in float32, unless that is 0."""
 
     norm: str
@@ -37,7 +37,7 @@ class NormalizeRows(Composed):
         return b(ops.Div, x, b(ops.Where, b(ops.Equal, norm, 0), 1, norm))
 
 
-class Impute(Composed):
+class Impute(Sizeless):
     """Puts the second operand in place of each element that is `missing`, which may be a NaN."""
 
     missing: float

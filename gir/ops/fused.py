@@ -8,7 +8,7 @@ from gir import dtypes
 from gir.ir.types import Type
 from gir.ops import vectors
 from gir.ops.base import Lane, Values
-from gir.ops.composed import Composed, plus, widened
+from gir.ops.composed import Composed, Sizeless, plus, widened
 from gir.ops.convolution import BiasAdd, Conv
 from gir.ops.elementwise import Add, Cast, Composite, Elementwise, Equal, Mul, as_dtype
 from gir.ops.indexing import Gather
@@ -56,7 +56,7 @@ class PaddedConv(Composite):
         return b(self.conv, b(self.pad, b(self.resize, x, size) if self.resize else x, pads), w, None)
 
 
-class ScaledProduct(Composed):
+class ScaledProduct(Sizeless):
     """alpha * the product. Where `rows_first`, an operand's first axis is that of its matrices' rows."""
 
     product: MatMul
@@ -72,7 +72,7 @@ class ScaledProduct(Composed):
         return product if self.alpha == 1 else b(Mul, product, self.alpha)
 
 
-class ResidualNorm(Composed):
+class ResidualNorm(Sizeless):
     """Normalizes x + skip + bias. Operands: x, skip, the optional bias, then the normalization's scale and offset.
 
     Results: the normalization's, made up to three, and the sum.

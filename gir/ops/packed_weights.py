@@ -8,6 +8,7 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.dtypes import DType
+from gir.errors import require
 from gir.ir.tensor import Array, Tensor
 from gir.ir.types import Type, normalize_axis
 from gir.ops import elementwise as ops
@@ -34,13 +35,13 @@ def _fields(packed: Array, bits: int) -> Array:
     return packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & np.uint8((1 << bits) - 1)
 
 
-def _unpacked(b: Builder, packed: Value, bits: int, length: Dim) -> Value:
+def _unpacked(b: Builder, packed: Value, bits: int, length: int) -> Value:
     """The first so many numbers along the last axis, a byte each, looked up as the model runs."""
     if bits < 8:
         fields = b(Gather(0), _fields(np.arange(256, dtype=np.uint8), bits), b(ops.Cast(dtypes.int32), packed))
         leading = vectors.sizes_of(b, packed, range(packed.rank - 1))
         packed = vectors.reshape(b, fields, leading, b(ops.Mul, vectors.size_of(b, packed, -1), 8 // bits))
-    return packed if packed.dims[-1] == length else vectors.take(b, packed, packed.rank - 1, 0, int(length))
+    return packed if packed.dims[-1] == length else vectors.take(b, packed, packed.rank - 1, 0, length)
 
 
 def _middle(b: Builder, scale: Value, bits: int, dtype: DType) -> Value:
@@ -139,8 +140,9 @@ class PackedGather(Composed):
         levels, scales = b(Gather(axis), in_whole_bytes(b, table), rows), b(Gather(axis), scale, block_rows)
         zeros = zero and b(Gather(axis), in_whole_bytes(b, zero), block_rows)
         if table.dtype is dtypes.uint8:
-            levels = _unpacked(b, levels, self.bits, self._dims(table)[-1])
-            zeros = _unpacked(b, zeros, self.bits, scales.dims[-1]) if zeros else None
+            require(axis < table.rank - 1, "it takes entries of the axis that is packed")
+            levels = _unpacked(b, levels, self.bits, vectors.size_of(b, table, -1).item() * 8 // self.bits)
+            zeros = _unpacked(b, zeros, self.bits, vectors.size_of(b, scale, -1).item()) if zeros else None
             zeros = zeros or _middle(b, scales, self.bits, dtypes.uint8)
         y = b(Dequantize(scale.dtype, blocked, 1 if axis == blocked else self.block), levels, scales, zeros)
         inside = b(ops.Equal, rows, flat)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from gir import dtypes
 from gir.dtypes import DType
 from gir.ops import vectors
-from gir.ops.base import Op
-from gir.ops.composed import Composed, plus
+from gir.ops.base import Lane, Op, lanes_beside
+from gir.ops.composed import Composed, Sizeless, plus
 from gir.ops.elementwise import Cast, Div, Floor, Mul, Reciprocal, Sub, as_dtype
 from gir.ops.linalg import MatMul, last_two_swapped
 from gir.ops.normalization import Softmax
@@ -35,7 +35,7 @@ def _rounded(b: Builder, steps: Value, zero: Value | None, dtype: DType) -> Valu
     return b(Quantize(dtype), steps, 1, _scalar(b, zero) or b.constant(0, dtype))
 
 
-class Requantized(Composed):
+class Requantized(Sizeless):
     """An operator on the real numbers that its operands stand for, quantized again.
 
     Operands: the result's scale and zero point, `plain` operands that are taken as they are, and then each quantized
@@ -55,7 +55,7 @@ class Requantized(Composed):
         return b(Quantize(self.dtype), y, scale, zero or b.constant(0, self.dtype))
 
 
-class QuantizedSoftmax(Composed):
+class QuantizedSoftmax(Sizeless):
     """Operands: the data, its scale and zero point, and the result's. 1 is a whole number of the result's steps."""
 
     softmax: Softmax
@@ -70,13 +70,16 @@ class QuantizedMean(Composed):
 
     axes: tuple[int, ...]
 
+    def lanes(self, x: Value, *others: Any) -> list[Lane]:
+        return lanes_beside(self.axes, x.rank)
+
     def decompose(self, b: Builder, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value) -> Value:
         total = b(ReduceSum(self.axes, True), b(Sub, b(_SINGLE, x), b(_SINGLE, _scalar(b, x_zero))))
         factor = b(Div, x_scale, b(Mul, scale, b(_SINGLE, vectors.count(b, x, self.axes))))
         return _rounded(b, b(Mul, total, _scalar(b, factor)), zero, x.dtype)
 
 
-class ScaledIntegerProduct(Composed):
+class ScaledIntegerProduct(Sizeless):
     """alpha * (a product of small integers + an int32 bias), in real numbers or quantized again.
 
     Operands: the data and the weights, each with its scale and zero point, then optionally the bias and the result's
@@ -93,7 +96,7 @@ class ScaledIntegerProduct(Composed):
         sums = plus(b, b(IntegerProduct(MatMul()), x, w, _scalar(b, x_zero), _scalar(b, w_zero)), bias)
         factor = b(_SINGLE, _scalar(b, x_scale))
         factor = b(Mul, factor if self.alpha == 1 else b(Mul, factor, self.alpha), b(_SINGLE, _scalar(b, w_scale)))
-        if scale is None:
+        if scale is None or zero is None:
             return as_dtype(b, b(Mul, b(_SINGLE, sums), factor), x_scale.dtype)
         return _rounded(b, b(Mul, b(_SINGLE, sums), b(Div, factor, _scalar(b, scale))), zero, zero.dtype)
 

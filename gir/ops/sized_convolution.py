@@ -36,6 +36,7 @@ class SizedConvTranspose(Composed):
         cut = b(Maximum, b(Sub, b(Add, reach, self.extras), self.space), 0)
         starts = b(Div, cut if self.cuts_end_more else b(Add, cut, 1), 2)
         stops = b(Add, starts, self.space)
-        missing = vectors.vector(b, *self.conv.join(0, 0, [b(Maximum, b(Sub, stops, reach), 0)]))
+        parts: tuple[vectors.Part, ...] = self.conv.join(0, 0, [b(Maximum, b(Sub, stops, reach), 0)])
+        missing = vectors.vector(b, *parts)
         y = b(Slice(axes, (1,) * len(axes)), b(Pad, y, b(Stack(1), [0] * y.rank, missing)), starts, stops)
         return y if bias is None else b(BiasAdd(self.conv.channels_last), y, bias)

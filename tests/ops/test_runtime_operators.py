@@ -97,6 +97,9 @@ ATTENTION = {
     "ends": own("Attention", *PROJECTED, Fed(i32([2, 0]), "b"), num_heads=2, mask_filter_value=-2.0),
     "ends and starts": own("Attention", *PROJECTED, Fed(i32([2, 3, 0, 1]), "m"), num_heads=2, scale=0.2),
     "causal mask": own("Attention", *PROJECTED, MASK, num_heads=2, unidirectional=1, mask_filter_value=-2.0),
+    "nothing to see": own(
+        "Attention", *PROJECTED, MASK, num_heads=2, unidirectional=1, mask_filter_value=-3.4028234e38, opset=23
+    ),
     "widths": own(
         *("Attention", *PROJECTED, Fed(levels(2, 3, 3, dtype=i32, low=0, high=2), "bss"), None),
         Fed(random(1, 2, 3, 3), "__ss"),
@@ -264,3 +267,26 @@ def test_the_runtimes_own_are_never_created():
     gir.optimize(model, opset=13)
     assert "LayerNormalization" not in model.operator_counts()
     assert_same(run(gir.to_message(model), feeds), run(message, feeds))
+
+
+ONE = Fed(levels(1, 50)), f32(0.1), u8(3)
+
+
+@pytest.mark.parametrize(
+    ("case", "loops"),
+    [
+        (own("FusedConv", Fed(random(1, 3, 6, 6)), KERNEL, None, Fed(random(1, 4, 4, 4)), activation="Relu"), False),
+        (own("SkipLayerNormalization", Fed(random(1, 3, 16)), Fed(random(1, 3, 16, seed=1)), VECTOR), False),
+        (own("QLinearAdd", *ONE, *ONE, f32(0.25), u8(7)), False),
+        (own("FusedConv", Fed(random(1, 3, 6, 6)), KERNEL, None, random(1, 4, 4, 4), activation="Relu"), False),
+        (own("DynamicQuantizeMatMul", Fed(random(1, 16)), *WEIGHTS), True),
+    ],
+)
+def test_a_batch_goes_through_unless_the_rows_would_meet(case, loops):
+    message, feeds = case
+    rows = [feeds, {name: x // 2 for name, x in feeds.items()}]
+    model = gir.load(message)
+    gir.optimize(model, input_shapes={name: (2, *x.shape[1:]) for name, x in feeds.items()})
+    assert ("Loop" in model.operator_counts()) == loops
+    got = run(gir.to_message(model), {name: np.concatenate([row[name] for row in rows]) for name in feeds})
+    assert_same(got, [np.concatenate([run(message, row)[0] for row in rows])])

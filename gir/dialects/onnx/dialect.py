@@ -135,12 +135,12 @@ class Onnx(Dialect):
 
     def check(self, node: Node) -> None:
         op_type, opset, schema = node.op_type, node.graph.model.opsets.get(node.domain, 0), self.schema_of(node)
-        if schema is None:
+        # The runtime's own gain inputs and attributes from release to release, with no new version.
+        if schema is None or not schema.is_standard:
             versions = None if node.domain else self._signature_record(op_type)
-            require(not versions, f"opset {opset} has no {op_type}")
+            is_only_its_own = schema and not any(record.get("is_standard", True) for record in versions or ())
+            require(not versions or is_only_its_own, f"opset {opset} has no {op_type}")
             return
-        if not schema.is_standard:
-            return  # These gain inputs and attributes from release to release, with no new version.
         self.check_form(node)
         for name in node.attrs:
             if name not in schema.attr_kinds and not name.startswith("_"):

@@ -112,10 +112,11 @@ def _linear_classifier(n: Reading) -> View:
     return estimators.LinearModel(transform), n[0], weights, n.literal(intercepts, dtypes.float32), labels
 
 
-def _kernel(n: Reading) -> tuple[Any, ...]:
+def _kernel(n: Reading) -> tuple[str, float, float, float]:
     kernel, parameters = n["kernel_type"], n.get("kernel_params") or (0.0, 0.0, 0.0)
     require(kernel in ("LINEAR", "POLY", "RBF", "SIGMOID") and len(parameters) == 3, "its kernel is malformed")
-    return kernel, *parameters
+    gamma, offset, degree = parameters
+    return kernel, gamma, offset, degree
 
 
 @onnx.views("ai.onnx.ml::SVMRegressor")
@@ -141,4 +142,5 @@ def _svm_classifier(n: Reading) -> View:
     require({len(intercepts), *map(len, odds)} == {len(pairs)}, "it has not one score for each pair of classes")
     require(odds or len(counts) > 2 or transform != "PROBIT", "ONNX Runtime leaves half of its scores unset")
     numbers = [n.literal(listed, dtypes.float32) for listed in (support.T, weights, intercepts, *odds)]
-    return estimators.KernelClassifier(transform, *_kernel(n)), n[0], *numbers[:3], labels, *numbers[3:]
+    operands = [n[0], *numbers[:3], labels, *numbers[3:]]
+    return estimators.KernelClassifier(transform, *_kernel(n)), *operands

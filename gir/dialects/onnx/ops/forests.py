@@ -51,7 +51,7 @@ def _floats(n: Reading, name: str) -> Array:
 
 def _tracks_nans(n: Reading, count: int) -> Array:
     listed = n.get("nodes_missing_value_tracks_true", ())[:count]
-    return np.pad(np.array(listed, np.int64), (0, count - len(listed))) == 1
+    return np.array(listed + (0,) * (count - len(listed))).astype(bool)
 
 
 def _leaf_weights(count: int, targets: int, leaves: Array, ids: Array, weights: Array) -> Array:
@@ -123,7 +123,7 @@ def _regressor(n: Reading) -> View:
 @onnx.views("ai.onnx.ml::TreeEnsembleClassifier")
 def _classifier(n: Reading) -> View:
     labels, transform = read_labels(n, "classlabels_int64s"), read_transform(n)
-    if (classes := int(labels.dims[0])) == 2:
+    if (classes := len(labels.array())) == 2:
         return _binary_classifier(n, labels, transform)
     require(classes > 2, "it has fewer than two classes")
     op = ForestClassifier(transform, _listed_forest(n, "class", classes), dtypes.float32)

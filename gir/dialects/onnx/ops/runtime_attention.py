@@ -5,7 +5,7 @@ from __future__ import annotations
 from gir.dialects.base import Reading, View
 from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.runtime_layers import padded_inputs, require_unused
-from gir.errors import require
+from gir.errors import Decline, require
 from gir.ir.node import Value
 from gir.ops.attention import Attention, RotaryEmbedding
 from gir.ops.attention_layers import CachedAttention, MultiHeadAttention, RotaryLayer, SelfAttention
@@ -53,38 +53,39 @@ def _multi_head_attention(n: Reading) -> View:
     return _multi_head(n, mask), *operands
 
 
+def _turned(cos: Value | None) -> int:
+    """The tables say how many of each head's features are turned."""
+    pairs = cos.dims[-1] if cos else None
+    if not (isinstance(pairs, int) and pairs):
+        raise Decline("the width of its rotary tables is not known")
+    return 2 * pairs
+
+
 @onnx.views("com.microsoft::GroupQueryAttention")
 def _group_query_attention(n: Reading) -> View:
-    *operands, cos, sin, positions, bias, sinks, key_scale, value_scale, q_norm, k_norm = padded_inputs(n, 16)
+    require(not (n.get(12) or n.get(13)), "its cache is quantized")
+    operands = padded_inputs(n, 12)
     q, k, v, past_keys, past_values = operands[:5]
-    require(key_scale is None and value_scale is None, "its cache is quantized")
     require(q.rank == 3 and bool(k) == bool(v) and bool(past_keys) == bool(past_values), "its inputs do not fit")
     require(k is None or k.dims[1] != 0, "it reads another layer's cache")
-    require(bool(q_norm) == bool(k_norm), "it normalizes only one of queries and keys")
     require_unused(n, slice(3, None), "the scores")
     n.ignore("qk_output")
-    if n.get("do_rotary") == 1:
-        require(cos and sin and isinstance(cos.dims[-1], int), "the width of its rotary tables is not known")
-    else:
-        cos = sin = positions = None
-    if n["smooth_softmax"] == 1 and sinks is None:
-        sinks = n.literal([0], q.dtype)
+    interleaved, rotates = n.get("rotary_interleaved") == 1, n.get("do_rotary") == 1
+    rotation = RotaryEmbedding(interleaved, turned=_turned(n.get(8) and n[7])) if rotates else None
+    if n["smooth_softmax"] == 1 and n.get(11) is None:
+        operands[11] = n.literal([0], q.dtype)
     attention = Attention(n.get("scale") or None, softcap=max(n.get("softcap", 0.0), 0.0))
     window = n["local_window_size"] if n["local_window_size"] >= 0 else None
-    epsilons = n.get("q_norm_epsilon", n["qk_norm_epsilon"]), n.get("k_norm_epsilon", n["qk_norm_epsilon"])
-    heads, interleaved = (_heads(n), _heads(n, "kv_num_heads")), n.get("rotary_interleaved") == 1
-    op = CachedAttention(*heads, attention, bool(n["causal"]), window, interleaved, epsilons)
-    return op, *operands, cos, sin, positions, bias, sinks, q_norm, k_norm
+    op = CachedAttention(_heads(n), _heads(n, "kv_num_heads"), attention, bool(n["causal"]), window, rotation)
+    return op, *operands
 
 
 @onnx.views("com.microsoft::RotaryEmbedding")
 def _rotary_embedding(n: Reading) -> View:
     n.ignore("scale")  # The kernel does not read it.
     require(not n.get("is_packed_batching"), "its batch is packed")
-    x, pairs, turned = n[0], n[2].dims[-1], n.get("rotary_embedding_dim")
-    require(x.rank in (3, 4) and isinstance(pairs, int) and pairs, "the width of its tables is not known")
-    require(not turned or turned == 2 * pairs, "its tables are wider than what it turns")
-    given = n.get("num_heads")
-    heads = given if turned else x.dims[-1] // (2 * pairs)
-    require(x.rank == 4 or (isinstance(heads, int) and heads > 0), "the number of its heads is not known")
-    return RotaryLayer(RotaryEmbedding(n.get("interleaved") == 1, heads if x.rank == 3 else None)), *n.inputs
+    x, turned, given = n[0], _turned(n[2]), n.get("num_heads")
+    require(n.get("rotary_embedding_dim", 0) in (0, turned), "its tables are wider than what it turns")
+    heads = given if given or n.get("rotary_embedding_dim") else x.dims[-1] // turned
+    require(x.rank == 4 or (x.rank == 3 and isinstance(heads, int) and heads > 0), "its heads cannot be counted")
+    return RotaryLayer(RotaryEmbedding(n.get("interleaved") == 1, heads if x.rank == 3 else None, turned)), *n.inputs

@@ -44,8 +44,13 @@ onnx.reads(ops.Gelu, "com.microsoft::Gelu")
 onnx.reads(ops.Swish, "com.microsoft::QuickGelu", alpha="alpha")
 onnx.reads(DynamicSlice, "DynamicSlice")
 onnx.views("com.microsoft::BiasGelu")(lambda n: chained(n[0], (ops.Add(), n[1]), (ops.Gelu(),)))
-onnx.views("Affine")(lambda n: (ops.MulAdd(), n[0], *_numbers(n, n.get("alpha", 1.0), n.get("beta", 0.0))))
 onnx.views("Scale")(lambda n: chained(n[0], (ops.Mul(), *_numbers(n, n["scale"]))))
+
+
+@onnx.views("Affine")
+def _affine(n: Reading) -> View:
+    scale, offset = _numbers(n, n.get("alpha", 1.0), n.get("beta", 0.0))
+    return ops.MulAdd(), n[0], scale, offset
 
 
 @onnx.views("com.microsoft::FastGelu")

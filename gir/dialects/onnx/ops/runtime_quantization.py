@@ -8,6 +8,7 @@ from gir.dialects.onnx.dialect import onnx
 from gir.dialects.onnx.ops.runtime_layers import padded_inputs
 from gir.dialects.onnx.ops.windows import auto_pad_is_reliable, read_window
 from gir.errors import require
+from gir.ir.node import Value
 from gir.ops import elementwise as ops
 from gir.ops import quantized_layers as layers
 from gir.ops.composed import chained
@@ -29,18 +30,21 @@ def _linear(n: Reading) -> View:
     return chained(x, (Quantize(zero.dtype if zero else dtypes.uint8, n.get("axis", 1)), scale, zero))
 
 
+def _results_first(n: Reading, count: int) -> list[Value | None]:
+    *operands, scale, zero = padded_inputs(n, count)
+    return [scale, zero, *operands]
+
+
 @onnx.views("com.microsoft::QLinearAdd", "com.microsoft::QLinearMul")
 def _binary(n: Reading) -> View:
-    *operands, scale, zero = padded_inputs(n, 8)
     op = ops.Add() if n.node.op_type == "QLinearAdd" else ops.Mul()
-    return layers.Requantized(op, n[0].dtype, shifts_first=True), scale, zero, *operands
+    return layers.Requantized(op, n[0].dtype, shifts_first=True), *_results_first(n, 8)
 
 
 @onnx.views("com.microsoft::QLinearSigmoid", "com.microsoft::QLinearLeakyRelu")
 def _activation(n: Reading) -> View:
-    *operands, scale, zero = padded_inputs(n, 5)
     op = ops.Sigmoid() if n.node.op_type == "QLinearSigmoid" else ops.LeakyRelu(n["alpha"])
-    return layers.Requantized(op, n[0].dtype), scale, zero, *operands
+    return layers.Requantized(op, n[0].dtype), *_results_first(n, 5)
 
 
 @onnx.views("com.microsoft::QLinearConcat")
@@ -51,8 +55,7 @@ def _concat(n: Reading) -> View:
 
 @onnx.views("com.microsoft::QLinearWhere")
 def _where(n: Reading) -> View:
-    *operands, scale, zero = padded_inputs(n, 9)
-    return layers.Requantized(ops.Where(), n[1].dtype, plain=1), scale, zero, *operands
+    return layers.Requantized(ops.Where(), n[1].dtype, plain=1), *_results_first(n, 9)
 
 
 @onnx.views("com.microsoft::QLinearSoftmax")
@@ -71,7 +74,8 @@ def _global_pool(n: Reading) -> View:
 def _average_pool(n: Reading) -> View:
     x, x_scale, x_zero, scale, zero = padded_inputs(n, 5)
     kernel = n["kernel_shape"]
-    window = read_window(n, len(kernel)) | {"channels_last": bool(n["channels_last"])}
+    window = read_window(n, len(kernel))
+    window["channels_last"] = bool(n["channels_last"])
     pool = AveragePool(**window, kernel=kernel, truncates=True, counts_padding=bool(n["count_include_pad"]))
     if isinstance(pool.padding, str):
         require(auto_pad_is_reliable(pool, kernel, 1), "the runtimes disagree on its padding")
@@ -110,8 +114,9 @@ def _packed_product(n: Reading) -> View:
     require(min(n["K"], n["N"], n["block_size"]) > 0 and 0 not in (w.shape or ()), "its weights are empty")
     require(not (groups and zero and zero.dtype.is_integer), "ONNX Runtime ignores its zero points, as it has a g_idx")
     # Where the runtime has no kernel for 8-bit data, it computes in floats whatever is asked for.
-    has_kernel = w.tensor is not None and n["block_size"] <= 256 and not groups and not (zero and zero.dtype.is_float)
-    rounds = n["accuracy_level"] == _INT8_ACCURACY and has_kernel and n["bits"] > 2
+    is_plain = w.tensor is not None and not groups and not (zero and zero.dtype.is_float)
+    least, most = (32, 128) if n["bits"] == 2 else (16, 256)
+    rounds = n["accuracy_level"] == _INT8_ACCURACY and is_plain and least <= n["block_size"] <= most
     return PackedMatMul(n["K"], n["N"], n["bits"], n["block_size"], rounds), *operands
 
 
