@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from gir.ops.rows import Rows
     from gir.rewrite.builder import Builder
 
+_LONGEST_SUM = 1 << 16
+
 
 class Normalization(LikeOperand):
     """Unless it says otherwise, it has one result, which is like the first operand."""
@@ -56,12 +58,19 @@ def _wide(b: Builder, x: Value) -> Value:
     return ops.as_dtype(b, x, dtypes.float32) if x.dtype.bits < 32 else x
 
 
+def _mean(b: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+    """A kernel may add one element after another, which loses digits over a large image, so that goes row by row."""
+    if len(axes) > 1 and not sizes.at_most(sizes.product([x.dims[axis] for axis in axes]), _LONGEST_SUM):
+        x, axes = b(ReduceMean(axes[-1:], True), x), axes[:-1]
+    return b(ReduceMean(axes, True), x)
+
+
 def standardize(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value, Value]:
     """`_standardize`, as nodes."""
     x = _wide(b, x)
-    mean = b(ReduceMean(axes, True), x)
+    mean = _mean(b, x, axes)
     centred = b(ops.Sub, x, mean)
-    variance = b(ReduceMean(axes, True), b(ops.Square, centred))
+    variance = _mean(b, b(ops.Square, centred), axes)
     return b(ops.Mul, centred, b(ops.Rsqrt, b(ops.Add, variance, epsilon))), mean, variance
 
 
