@@ -294,8 +294,10 @@ def test_a_batch_goes_through_unless_the_rows_would_meet(case, loops):
 
 def test_the_statistics_of_a_large_image_keep_their_digits():
     x, ones = np.repeat(np.repeat(random(1, 3, 8, 8) + 9, 90, 2), 90, 3), np.ones(3, f32)
-    message, _ = single_node("InstanceNormalization", Fed(x, "n_hw"), ones, ones)
+    # The convolution puts the channels last, where TensorFlow's sums are least exact.
+    text = "g (float[n,3,h,w] x) => (float[n,3,h,w] y) { c = Conv(x, w) y = InstanceNormalization(c, s, s) }"
+    message = onnx_model(text, w=np.eye(3, dtype=f32)[..., None, None], s=ones)
     model = gir.convert(gir.load(message), "graphdef", inputs_as="nhwc", outputs_as="nhwc")
     x = x.transpose(0, 2, 3, 1)
     exact = (x - x.mean((1, 2), float)) / np.sqrt(x.var((1, 2), float) + 1e-5) + 1
-    np.testing.assert_allclose(run(gir.to_message(model), {"x0": x}, ["y0"])[0], exact, atol=2e-4)
+    np.testing.assert_allclose(run(gir.to_message(model), {"x": x}, ["y"])[0], exact, atol=2e-4)
