@@ -39,6 +39,8 @@ UPWARDS = {
     ("gir.ops.base", "gir.rewrite.patterns"): "`Op.of` makes a pattern",
     ("gir.ops.control", "gir.ir.inference"): "the types of a branch or a loop are those of its bodies",
     ("gir.ops.recurrent", "gir.evaluate.eager"): "its evaluator is its decomposition",
+    ("gir.ops.composed", "gir.evaluate.eager"): "its evaluator is its decomposition",
+    ("gir.ops.composed", "gir.evaluate.sketch"): "so are its shape rule and its cost",
     ("gir.ir.model", "gir.dialects"): "a model is made by its dialect's name",
     ("gir.ir.model", "gir.api.reports.draw"): "a notebook shows a model as a picture",
     ("gir.ir.graph", "gir.nx.view"): "a graph gives its `digraph`, whose changes are edits",

@@ -113,4 +113,6 @@ def _emit_resize(
 def _crop(n: Reading) -> View:
     left, top, right, bottom = n["border"]
     stops = [-bottom or vectors.END, -right or vectors.END]
+    if size := n.get("scale"):
+        stops = [top + size[0], left + size[1]]
     return Slice((2, 3), (1, 1)), n[0], n.literal([top, left]), n.literal(stops)
