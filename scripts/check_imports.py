@@ -43,6 +43,8 @@ UPWARDS = {
     ("gir.ops.audio", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ops.eightbit", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ops.decomposed", "gir.evaluate.eager"): "likewise",
+    ("gir.ops.composed", "gir.evaluate.eager"): "its evaluator is its decomposition",
+    ("gir.ops.composed", "gir.evaluate.sketch"): "so are its shape rule and its cost",
     ("gir.ir.model", "gir.dialects"): "a model is made by its dialect's name",
     ("gir.ir.model", "gir.api.reports.draw"): "a notebook shows a model as a picture",
     ("gir.ir.graph", "gir.nx.view"): "a graph gives its `digraph`, whose changes are edits",
