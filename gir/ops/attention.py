@@ -10,7 +10,8 @@ from gir import dtypes, sizes
 from gir.ir.types import Shape, Type
 from gir.ops import elementwise as ops
 from gir.ops import vectors
-from gir.ops.base import Lane, Op, Types, Values, broadcast_axis
+from gir.ops.base import Lane, Types, Values, broadcast_axis
+from gir.ops.decomposed import Decomposed
 from gir.ops.indexing import Concat, Gather
 from gir.ops.linalg import MatMul
 from gir.ops.normalization import Softmax
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 HEADS_FIRST = Transpose((0, 2, 1, 3))
 
 
-class Attention(Op):
+class Attention(Decomposed):
     """Operands: queries, keys, values, then optionally a mask, past keys, past values, and each batch entry's length.
 
     The first three are [batch, heads, sequence, size] or, given the numbers of heads, [batch, sequence, heads * size].

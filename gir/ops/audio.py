@@ -9,12 +9,11 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.errors import require
-from gir.evaluate.eager import evaluate_decomposed
-from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
 from gir.ops import fourier, vectors
 from gir.ops.array_syntax import count_to, length, traced
-from gir.ops.base import Lane, Op, lanes_beside
+from gir.ops.base import Lane, lanes_beside
+from gir.ops.decomposed import Decomposed
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 _LEAST_ENERGY = 1e-12
 
 
-class AudioSpectrogram(Op):
+class AudioSpectrogram(Decomposed):
     """From [time, channels] to [channels, frames, bins]: the magnitudes of the spectra of whole frames.
 
     Each is weighted by a periodic Hann window, and padded to a power of two.
@@ -46,9 +45,6 @@ class AudioSpectrogram(Op):
     def flops(self, result: Value, x: Value) -> Dim:
         return sizes.product(result.dims) * 5 * (self.length.bit_length() - 1)
 
-    def evaluate(self, x: Array) -> Any:
-        return evaluate_decomposed(self, x)
-
     def decompose(self, b: Builder, x: Value) -> Any:
         # In float32, the rounding of the loud bins would swamp the quiet ones, whose logarithms come next.
         samples = traced(b, x).astype(np.float64).transpose((1, 0))
@@ -60,7 +56,7 @@ class AudioSpectrogram(Op):
         return (power if self.squared else np.sqrt(power)).value
 
 
-class Mfcc(Op):
+class Mfcc(Decomposed):
     """From a squared spectrogram and its sample rate: the cosine transform of the logarithms of its mel bands.
 
     The bands are triangles between two frequencies. If the upper one lies beyond the last bin, the result is zeros.
@@ -80,9 +76,6 @@ class Mfcc(Op):
 
     def lanes(self, x: Value, rate: Value) -> list[Lane]:
         return lanes_beside([2], 3)
-
-    def evaluate(self, x: Array, rate: Array) -> Any:
-        return evaluate_decomposed(self, x, rate)
 
     def decompose(self, b: Builder, x: Value, rate: Value) -> Any:
         power = traced(b, x)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gir import dtypes
-from gir.evaluate.eager import evaluate_decomposed
 from gir.evaluate.sketch import Sketch
 from gir.ops.base import Lane, Op, Types, Values
+from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Add, as_dtype
 from gir.sizes import Dim
 
@@ -16,16 +16,13 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 
-class Composed(Op):
+class Composed(Decomposed):
     """`decompose` is also its evaluator, its shape rule and its cost. No rule looks inside, so the node stays."""
 
     foldable = False
 
     def infer(self, *operands: Any) -> Types:
         return [value.type for value in Sketch(self, operands).made]
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return evaluate_decomposed(self, *arrays)
 
     def flops(self, result: Value, *operands: Any) -> Dim:
         return sum(step.op.flops(step.output, *step.operands) for step in Sketch(self, operands).steps)

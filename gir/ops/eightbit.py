@@ -14,13 +14,12 @@ import numpy as np
 from gir import dtypes, sizes
 from gir.dtypes import DType
 from gir.errors import require
-from gir.evaluate.eager import evaluate_decomposed
-from gir.ir.tensor import Array
 from gir.ir.types import Type, broadcast_shapes
 from gir.ops import vectors
 from gir.ops.array_syntax import count_to, length, traced
 from gir.ops.base import Op
 from gir.ops.convolution import Conv
+from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Maximum, Minimum
 from gir.ops.indexing import Concat
 from gir.ops.levels import Scale, double, rounded, saturated, single
@@ -41,7 +40,7 @@ _ONE = 1 << 16  # In the fixed-point numbers with which levels are narrowed.
 _WHOLE_WEIGHT = 1 << 7  # Of an interpolation.
 
 
-class OnLevels(Op):
+class OnLevels(Decomposed):
     """Its results are levels, and the two ends of their range."""
 
     foldable = False
@@ -54,9 +53,6 @@ class OnLevels(Op):
 
     def flops(self, result: Value, *operands: Value) -> Dim:
         return sizes.product(result.dims)
-
-    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
-        return evaluate_decomposed(self, *arrays)
 
 
 def _results(levels: Any, scale: Scale) -> list[Value]:

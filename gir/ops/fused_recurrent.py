@@ -95,7 +95,7 @@ class LSTMSteps(Stepwise):
     def infer(self, count: Value, x: Value, c: Value, *others: Value) -> Types:
         return _like_state(x, c, 3, 7)
 
-    def evaluate(self, *arrays: Any) -> tuple[Array, ...]:
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
         require(arrays[0] > 0, "it takes no step")
         return super().evaluate(*arrays)
 

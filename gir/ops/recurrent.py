@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from gir import dtypes, sizes
 from gir.errors import require
-from gir.evaluate.eager import evaluate_decomposed
-from gir.ir.tensor import Array
 from gir.ir.types import Type, require_equal, unknown_shape
 from gir.ops import elementwise, vectors
 from gir.ops.base import Lane, Op, Types
 from gir.ops.control import Repeat, Trip
+from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Add, Clip, Greater, Less, Mul, Sub, Where
 from gir.ops.indexing import Gather, Split, Stack
 from gir.ops.linalg import MatMul
@@ -31,12 +30,12 @@ _ACTIVATION_NAMES = "Relu Tanh Sigmoid LeakyRelu ThresholdedRelu HardSigmoid Elu
 ACTIVATIONS: tuple[type[Op], ...] = tuple(getattr(elementwise, name) for name in _ACTIVATION_NAMES.split())
 
 
-class Stepwise(Op):
+class Stepwise(Decomposed):
     """Its decomposition, which may loop, is also its evaluator."""
 
-    def evaluate(self, *arrays: Array | None) -> tuple[Array, ...]:
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
         require(all(array is None or array.size for array in arrays), "its input is empty")
-        return evaluate_decomposed(self, *arrays)
+        return super().evaluate(*arrays)
 
 
 class Recurrent(Stepwise):

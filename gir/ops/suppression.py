@@ -11,7 +11,6 @@ import numpy as np
 
 from gir import dtypes, sizes
 from gir.errors import require
-from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
 from gir.ops import elementwise as ops
@@ -19,6 +18,7 @@ from gir.ops import vectors
 from gir.ops.array_syntax import Traced, count_to, length, traced
 from gir.ops.base import Lane, Op
 from gir.ops.control import Repeat, Trip
+from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise.base import finite_range
 from gir.ops.indexing import Concat, Gather
 from gir.ops.padding import Pad
@@ -80,14 +80,7 @@ class SuppressOverlaps(Op):
         return order[kept]
 
 
-class Suppression(Op):
-    """One that is built on `SuppressOverlaps`, or on a loop."""
-
-    def evaluate(self, *arrays: Array | None) -> tuple[Array, ...]:
-        return evaluate_decomposed(self, *arrays)
-
-
-class SuppressOverlapsAndCount(Suppression):
+class SuppressOverlapsAndCount(Decomposed):
     """The indices, followed by the boxes' scores if `with_scores`, and by how many are kept.
 
     If `padded`, zeros fill the indices and the scores up to the limit.
@@ -146,14 +139,14 @@ class SuppressOverlapsSoftly(SuppressOverlapsAndCount):
         *_, kept, scaled = b.results(loop, most.astype(np.int64).value, (count > 0).value, given.value, given.value)
         return [candidates[traced(b, kept)].astype(np.int32).value, scaled]
 
-    def evaluate(self, *arrays: Any) -> tuple[Array, ...]:
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
         scores, most, _, lowest = arrays[1:5]
         if most > 0 and (scores > lowest).any():
             return super().evaluate(*arrays)
         return SuppressOverlapsAndCount(self.with_scores, self.padded).evaluate(*arrays[:5])  # A loop of no trips.
 
 
-class SuppressOverlapsByClass(Suppression):
+class SuppressOverlapsByClass(Decomposed):
     """Suppression for each batch entry and class, with optional limits. It gives rows of (batch entry, class, box)."""
 
     centred: bool = False  # Boxes are given by their centres and sizes.
@@ -188,7 +181,7 @@ class SuppressOverlapsByClass(Suppression):
         return b(loop, lists, None, np.zeros((0, 3), np.int64))
 
 
-class BestDetections(Suppression):
+class BestDetections(Decomposed):
     """Suppression within each class, and then the best of each image over all classes. Ties go to the lower class.
 
     Operands: boxes [batch, boxes, classes or 1, 4], scores [batch, boxes, classes], then scalars: how many to keep of a

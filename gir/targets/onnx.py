@@ -175,6 +175,8 @@ def racing_scatter(node: Node) -> bool:
         return False
     is_small = updates.shape is not None and sizes.at_most(sizes.product(updates.shape), _MAX_UNSHARED)
     return isinstance(indices.dims[-1], int) and not is_small
+
+
 @kernels.deviates("LSTM GRU RNN", "overflows in the Softplus of a recurrent layer")
 def recurrent_softplus(node: Node) -> bool:
     return "softplus" in map(str.lower, node.attrs.get("activations", ()))

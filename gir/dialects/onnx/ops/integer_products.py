@@ -19,12 +19,13 @@ from gir.rewrite.builder import Builder
 def _emit_integer_product(
     b: Builder, op: IntegerProduct, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None
 ) -> Value:
-    require(b.lowering, "only a conversion writes an integer product")
-    require(x.dtype is w.dtype is dtypes.uint8, "its operands are not both uint8")
     product = op.product
     if not isinstance(product, Conv):
-        require(product == MatMul(), "MatMulInteger does not transpose")
+        require(product == MatMul(), "ONNX multiplies integers only as they are stored")
+        require(x.dtype is dtypes.uint8 or w.dtype is dtypes.int8, "ONNX Runtime does not multiply int8 by uint8")
         return b.native("MatMulInteger", x, w, x_zero, w_zero)
+    require(b.lowering, "only a conversion writes a convolution of integers")
+    require(x.dtype is w.dtype is dtypes.uint8, "its operands are not both uint8")
     require(w_zero is None or w_zero.shape in ((), (1,)), "ConvInteger has one zero point for all the weights")
     conv, w = product.stored_as(b, w, Weights.OIHW)
     if product.channels_last:

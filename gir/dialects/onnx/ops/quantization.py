@@ -52,10 +52,3 @@ def _integer_product(n: Reading) -> View:
     if isinstance(product, Conv) and isinstance(product.padding, str):
         require(auto_pad_is_reliable(product, product.kernel_of(w)), "the runtimes disagree on its padding")
     return QuantizedProduct(IntegerProduct(product), n[7].dtype) if requantizes else IntegerProduct(product), *n.inputs
-
-
-@onnx.emits(IntegerProduct)
-def _emit_integer_product(b: Builder, op: IntegerProduct, x: Value, w: Value, *zeros: Value | None) -> Value:
-    require(op.product == MatMul(), "ONNX multiplies integers only as they are stored")
-    require(x.dtype is dtypes.uint8 or w.dtype is dtypes.int8, "ONNX Runtime does not multiply int8 by uint8")
-    return b.native("MatMulInteger", x, w, *zeros)
