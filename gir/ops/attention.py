@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, and the rotary embeddings that tell it the positions."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import math
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gir import dtypes, sizes
+from gir.dtypes import DType
+from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.types import Shape, Type
 from gir.ops import elementwise as ops
 from gir.ops import vectors
-from gir.ops.base import Lane, Op, Types, Values, broadcast_axis
-from gir.ops.indexing import Concat, Gather
+from gir.ops.base import Lane, LikeOperand, Op, Types, Values, broadcast_axis
+from gir.ops.indexing import Concat, Gather, Stack
 from gir.ops.linalg import MatMul
 from gir.ops.normalization import Softmax
-from gir.ops.padding import Pad
 from gir.ops.reduction import ReduceMax
-from gir.ops.shapes import Range, Transpose, Unsqueeze
+from gir.ops.shapes import Fill, Range, Transpose, Unsqueeze
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -26,12 +29,17 @@ if TYPE_CHECKING:
 HEADS_FIRST = Transpose((0, 2, 1, 3))
 
 
+def above_lowest(dtype: DType) -> float:
+    """The finite number that is next to the lowest."""
+    return float(np.nextafter(*np.array([ops.finite_range(dtype)[0], 0], dtype.numpy)))
+
+
 class Attention(Op):
     """Operands: queries, keys, values, then optionally a mask, past keys, past values, and each batch entry's length.
 
     The first three are [batch, heads, sequence, size] or, given the numbers of heads, [batch, sequence, heads * size].
     Results: the attended values, all the keys, all the values, and the scores as they are at `stage`. A query that may
-    attend to nothing gets zeros.
+    attend to nothing gets zeros. A mask hides a key with False or minus infinity.
     """
 
     scale: float | None = None  # 1 / sqrt(size) unless given.
@@ -42,6 +50,7 @@ class Attention(Op):
     stage: int = 0  # 0: scaled, 1: capped, 2: masked, 3: probabilities.
     left_window: int = -1
     right_window: int = -1
+    hides_lowest: bool = False  # A query also gets zeros if its mask has nothing above the lowest float.
 
     def _by_head(self, x: Value, heads: int | None) -> Shape:
         return x.dims if x.rank == 4 else (x.dims[0], heads or 1, x.dims[1], x.dims[2] // (heads or 1))
@@ -58,6 +67,9 @@ class Attention(Op):
     def flops(self, result: Value, q: Value, k: Value, v: Value, *others: Any) -> Dim:
         _, keys, values, scores = (kind.shape or () for kind in self.infer(q, k, v, *others))
         return sizes.product(scores) * (2 * keys[3] + 2 * values[3] + Softmax.flops_per_element)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return evaluate_decomposed(self, *arrays)
 
     def decompose(self, b: Builder, q: Value, k: Value, v: Value, *others: Any) -> Values:
         mask, past_keys, past_values, lengths = (*others, None, None, None, None)[:4]
@@ -76,7 +88,8 @@ class Attention(Op):
         stages.append(stages[1] if bias is None else b(ops.Add, stages[1], bias))
         weights = b(Softmax(), stages[2])
         if bias is not None and (mask is not None or lengths is not None or self.left_window >= 0):
-            blind = b(ops.Equal, b(ReduceMax((bias.rank - 1,), True), bias), -math.inf)
+            visible = above_lowest(dtype) if self.hides_lowest else ops.finite_range(wide)[0]
+            blind = b(ops.Less, b(ReduceMax((bias.rank - 1,), True), bias), visible)
             weights = b(ops.Where, blind, b.constant(0, wide), weights)
         y = ops.as_dtype(b, b(MatMul(), weights, values), dtype)
         if joined:
@@ -94,8 +107,10 @@ class Attention(Op):
             mask = b(ops.Where, mask, zero, never) if mask.dtype is dtypes.bool_ else ops.as_dtype(b, mask, q.dtype)
             if mask.dims[-1] != k.dims[2]:
                 missing = b(ops.Sub, keys, vectors.size_of(b, mask, -1))
-                pads = vectors.reshape(b, vectors.vector(b, [0] * (2 * mask.rank - 1), missing), -1, 2)
-                mask = b(Pad, mask, pads, never)
+                rest = vectors.vector(b, vectors.sizes_of(b, mask, range(mask.rank - 1)), missing)
+                mask = b(Concat(mask.rank - 1), mask, b(Fill, rest, never))
+        if not self.causal and lengths is None and max(self.left_window, self.right_window) < 0:
+            return mask
         rows, columns = b(Unsqueeze((1,)), b(Range, 0, queries, 1)), b(Range, 0, keys, 1)
         allowed = []
         if lengths is not None:
@@ -107,15 +122,60 @@ class Attention(Op):
             allowed.append(b(ops.LessEqual, columns, rows if self.causal else b(ops.Add, rows, self.right_window)))
         if self.left_window >= 0:
             allowed.append(b(ops.GreaterEqual, columns, b(ops.Sub, rows, self.left_window)))
-        return b(ops.Where, reduce(partial(b, ops.And), allowed), mask or zero, never) if allowed else mask
+        return b(ops.Where, reduce(partial(b, ops.And), allowed), mask or zero, never)
 
     def lanes(self, q: Value, k: Value, v: Value, mask: Value | None = None, *others: Any) -> list[Lane]:
         return [Lane((0, 0, 0, broadcast_axis(mask, 0, 4), 0, 0, 0), (0, 0, 0, 0), broadcasts=(3,))]
 
 
-def _split_heads(b: Builder, x: Value, heads: int | None) -> Value:
+class RotaryEmbedding(LikeOperand):
+    """Turns pairs of each head's features. Operands: the data, cosines, sines, and optionally each token's position.
+
+    The data is [batch, heads, sequence, size] or, given the number of heads, [batch, sequence, heads * size]. The
+    tables are [batch, sequence, pairs] or, given positions, [positions, pairs].
+    """
+
+    interleaved: bool = False  # Neighbours make a pair; otherwise the two halves do.
+    heads: int | None = None
+    turned: int = 0  # How many features of each head are turned, if not all.
+
+    def flops(self, result: Value, x: Value, cos: Value, *others: Any) -> Dim:
+        heads = x.dims[:3] if x.rank == 4 else (*x.dims[:2], self.heads or 1)
+        return 6 * sizes.product(heads) * cos.dims[-1]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return evaluate_decomposed(self, *arrays)
+
+    def decompose(self, b: Builder, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> Value:
+        wide, by_head = dtypes.float32 if x.dtype.bits < 32 else x.dtype, x if x.rank == 4 else _cut(b, x, self.heads)
+        tables = (table if positions is None else b(Gather(0), table, positions) for table in (cos, sin))
+        cos, sin = (b(Unsqueeze((1 if x.rank == 4 else 2,)), ops.as_dtype(b, table, wide)) for table in tables)
+        width = b.constant(self.turned) if self.turned else vectors.size_of(b, by_head, 3)
+        turned = ops.as_dtype(b, vectors.take(b, by_head, 3, 0, width) if self.turned else by_head, wide)
+
+        # The two members of each pair get an axis of their own.
+        leading, pairs, axis = vectors.sizes_of(b, by_head, range(3)), b(ops.Div, width, 2), 3 + self.interleaved
+        paired = vectors.reshape(b, turned, leading, *((pairs, 2) if self.interleaved else (2, pairs)))
+        real, imaginary = (b(Gather(axis), paired, b.constant(member)) for member in range(2))
+        first = b(ops.Sub, b(ops.Mul, real, cos), b(ops.Mul, imaginary, sin))
+        second = b(ops.Add, b(ops.Mul, real, sin), b(ops.Mul, imaginary, cos))
+        y = ops.as_dtype(b, vectors.reshape(b, b(Stack(axis), first, second), leading, width), x.dtype)
+        if self.turned not in (0, by_head.dims[3]):
+            y = b(Concat(3), y, vectors.take(b, by_head, 3, self.turned))
+        return y if x.rank == 4 else vectors.reshape(b, y, vectors.shape_of(b, x))
+
+    def lanes(self, x: Value, cos: Value, sin: Value, positions: Value | None = None) -> list[Lane]:
+        return [Lane((0, 0, 0) if positions is None else (0, None, None, 0), (0,))]
+
+
+def _cut(b: Builder, x: Value, heads: int | None) -> Value:
+    """[batch, sequence, heads, size]"""
     size = b(ops.FloorDiv, vectors.size_of(b, x, 2), heads or 1)
-    return b(HEADS_FIRST, vectors.reshape(b, x, vectors.sizes_of(b, x, (0, 1)), heads or 1, size))
+    return vectors.reshape(b, x, vectors.sizes_of(b, x, (0, 1)), heads or 1, size)
+
+
+def _split_heads(b: Builder, x: Value, heads: int | None) -> Value:
+    return b(HEADS_FIRST, _cut(b, x, heads))
 
 
 def _for_each_head(b: Builder, x: Value, q: Value) -> Value:

@@ -2,55 +2,149 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from gir import dtypes
+from gir.analysis.head_layout import BATCH, BY_HEAD, BY_TOKEN, HEADS, SEQUENCE, SIZE, Origin, cut_into_heads, origin_of
+from gir.analysis.size_facts import ONE, SizeFacts
 from gir.errors import require
-from gir.ir.node import Value
-from gir.ir.types import broadcast_shapes
+from gir.ir.node import Node, Value
+from gir.ir.traversal import reach
+from gir.ops import shapes
 from gir.ops.attention import HEADS_FIRST, Attention
-from gir.ops.elementwise import Add, Div, Mul, Where
-from gir.ops.linalg import MatMul
+from gir.ops.elementwise import Cast, Mul, Where, as_dtype
+from gir.ops.indexing import Concat
+from gir.ops.linalg import Einsum, MatMul
 from gir.ops.normalization import Softmax
 from gir.ops.shapes import Reshaping, Transpose
 from gir.passes.manager.registry import RuleSet
+from gir.passes.rules.fusion.attention_frame import Frame
+from gir.passes.rules.fusion.attention_masks import Scoring, accepts_kernel_limits, require_fused_operators
+from gir.passes.rules.fusion.attention_scores import Scores, follows_softmax, read_scores
 from gir.passes.rules.operands import any_of
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Pattern, const
+from gir.rewrite.patterns import Pattern
 
-rules = RuleSet("fuse_attention", "Turn spelled-out scaled dot-product attention into one node, from opset 23 on.")
+rules = RuleSet(
+    "fuse_attention", "Turn spelled-out attention and rotary embeddings into one node each, from opset 23 on."
+)
 
-_PLAIN = {"transpose_a": False, "transpose_b": False}
-_SCORES = MatMul.of("q", Transpose.of("_").named("moved"), **_PLAIN).used_once()
-_SCALED = (any_of((Mul, Div), _SCORES, const("c")) | _SCORES).named("scaled").used_once()
-_WEIGHTS = Softmax.of(Add.of(_SCALED, "mask").used_once() | _SCALED, flattens=False).named("weights").used_once()
+_MAX_DEPENDENTS = 96
 
-
-def _hides_no_row(mask: Value) -> bool:
-    """Whether every row provably has an entry above the lowest float, which the fused operator takes for hidden."""
-    if mask.tensor is not None:
-        return bool((mask.array() > np.finfo(np.float32).min).any(-1).all())
-    return isinstance(mask.op, Where) and all(x.tensor and x.array().min() > -1e38 for x in mask.node.operands[1:])
+_WEIGHTS = any_of((Softmax, Where, Cast, Mul, Reshaping, Transpose), ...).where(follows_softmax).named("weights")
 
 
-@rules.rule(MatMul.of(_WEIGHTS, "v", **_PLAIN))
-def fuse_attention(
-    b: Edit, q: Value, moved: Value, v: Value, weights: Value, scaled: Value, c: Value | None, mask: Value | None
-) -> Value:
-    k = moved.node.operands[0]
-    assert isinstance(weights.op, Softmax) and isinstance(moved.op, Transpose)
-    require(q.dtype is dtypes.float32 and weights.op.is_last(weights), "it is not a float32 softmax over the keys")
-    require(q.rank == k.rank == v.rank == weights.rank == 4, "its operands are not [batch, heads, sequence, size]")
-    require(q.dims[:2] == moved.dims[:2] == v.dims[:2] == weights.dims[:2], "its operands may broadcast")
-    scale = 1 if c is None else 1 / np.float64(c.item()) if isinstance(scaled.op, Div) else c.item()
-    require(0 < scale < np.inf, "its scale is not a positive number")
+@rules.rule(any_of((MatMul, Einsum), _WEIGHTS, "_") | any_of((MatMul, Einsum), "_", _WEIGHTS))
+def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
+    """The product of queries and keys, whatever scales, caps or masks it, a softmax, and the product with values."""
+    require_fused_operators(b, Attention)
+    require(weights.dtype in (dtypes.float16, dtypes.float32), f"it computes in {weights.dtype}")
+    facts = SizeFacts(node)
+    scores = read_scores(node, weights, facts)
+    if not accepts_kernel_limits(b):
+        is_plain = all(x.type.static_shape and x.dtype is dtypes.float32 and x.rank == 4 for x in scores.inner)
+        require(is_plain, "the kernel refuses empty tensors, and broadcasts less; --opset or --fast-math accepts that")
+    frame = Frame(b, facts, scores)
+    scoring = Scoring(b, scores.steps, frame.place_term)
+    mask = scoring.mask()
+    q, k, v = (frame.place(placed) for placed in (scores.q, scores.k, scores.v))
+    for op, factor in scoring.factors:
+        q = b(op, as_dtype(b, q, dtypes.float32), factor)
+    require(facts.same((q.dims[3], k.dims[2]), (k.dims[3], v.dims[2])), "its products may broadcast what they sum over")
+    queries, keys = q.dims[2], k.dims[2]
+    rows, columns = (1, 1, *(mask.dims if mask else ()))[-2:]
+    is_stretched = any(facts(own) == ONE != facts(other) for own, other in ((queries, rows), (keys, columns)))
+    require(not is_stretched, "its mask broadcasts the scores")
+
+    origins = _origins(facts, *(frame.spread(x, (None, frame.heads)) for x in (q, k, v)))
+    scale = scoring.scale * origins[0].scale * origins[1].scale
+    require(1e-30 < scale < 1e30 and scoring.cap < 1e30, "its scale is out of range")
+    presents = _caches(b, facts, frame, scores, origins, mask)
+    pasts = [present.node.operands[0] for present in presents]
+    origins[1 : 1 + len(presents)] = [origin_of(present.node.operands[1], facts) for present in presents]
+
+    # Nothing that stays may read a size from what goes.
+    sources = [*(origin.source for origin in origins), *pasts]
+    for x in scores.inner:
+        _read_sizes_elsewhere(b, facts, x, sources[:2] + pasts[:1])
+    for present in presents:
+        _read_sizes_elsewhere(b, facts, present, present.node.operands)
+    frame.holders = [*sources, *filter(None, [mask])]
+
     if mask is not None:
-        fits = broadcast_shapes(mask.shape, (*q.dims[:3], v.dims[2])) in ((*q.dims[:3], v.dims[2]), None)
-        require(fits, "its mask may broadcast the scores")
-        require(b.options.fast_math or _hides_no_row(mask), "a query that the mask hides wholly would get zeros")
-    *leading, rows, columns = moved.op.perm
-    perm = (*leading, columns, rows)
-    return b(Attention(float(scale)), q, k if perm == (0, 1, 2, 3) else b(Transpose(perm), k), v, mask)
+        mask = frame.spread(mask, (queries, keys), at_end=True)
+    is_joined = _is_better_joined(origins, scores)
+    operands = [origin.joined(b) if is_joined else origin.by_head(b) for origin in origins]
+    operands = [as_dtype(b, frame.spread(x, (frame.batch,)), dtypes.float32) for x in operands]
+    heads = [origin.extents[HEADS].number if is_joined else None for origin in origins[:2]]
+    fused = Attention(scale, *heads, softcap=scoring.cap, hides_lowest=b.dialect.kernels.attention_hides_lowest)
+    y, *cached = b.results(fused, *operands, mask, *pasts)
+    for old, new in zip(presents, cached, strict=False):
+        b.replace(old, new)
+    y = as_dtype(b, y, node.output.dtype)
+    if is_joined:
+        y = cut_into_heads(b, y, origins[0].extents[HEADS], origins[2].extents[SIZE])
+    return frame.restore(y, scores.result)
+
+
+def _origins(facts: SizeFacts, q: Value, k: Value, v: Value) -> list[Origin]:
+    """The kernel shares each head of the keys and values among several queries, if it is alike for the two."""
+    for repeated in (True, False):
+        keys = origin_of(k, facts, scaled=True, repeated=repeated, widened=True)
+        values = origin_of(v, facts, repeated=repeated, widened=True)
+        if keys.extents[HEADS] == values.extents[HEADS]:
+            break
+    return [origin_of(q, facts, scaled=True, widened=True), keys, values]
+
+
+def _is_better_joined(origins: Sequence[Origin], scores: Scores) -> bool:
+    """Whether [batch, sequence, heads * size] takes fewer transposes."""
+    if not all(origin.can_join for origin in origins):
+        return False
+    votes = sum(origin.lies_as(BY_TOKEN) - origin.lies_as(BY_HEAD) for origin in origins)
+    result, axes = scores.result.value, scores.result.axes
+    if result.used_once and isinstance(reader := result.consumers[0].op, Transpose):
+        axes = tuple(axis and reader.perm.index(axis) for axis in axes)
+    votes += (axes == BY_TOKEN) - (axes == BY_HEAD)
+    return votes > 0 or (votes == 0 and any(origin.source.rank == 3 for origin in origins))
+
+
+def _caches(
+    b: Edit, facts: SizeFacts, frame: Frame, scores: Scores, origins: Sequence[Origin], mask: Value | None
+) -> list[Value]:
+    """The keys and the values, if each is a past with an entry added for each query, which the kernel can do itself."""
+    q, presents = origins[0], [origin.source for origin in origins[1:]]
+    for origin, present in zip(origins[1:], presents, strict=True):
+        node = present.node
+        is_ours = node.alive and node.graph is b.graph and node.pure and not node.gated
+        if not (
+            is_ours and isinstance(node.op, Concat) and len(node.operands) == 2 and present.dtype is dtypes.float32
+        ):
+            return []
+        is_appended = origin.order == BY_HEAD and node.op.axis % 4 == SEQUENCE
+        fits = is_appended and facts(node.operands[1].dims[SEQUENCE]) == q.extents[SEQUENCE]
+        if not fits or origin.extents[BATCH] != facts(frame.batch):
+            return []
+
+    # They become results of the kernel, so none of its operands may be computed from them.
+    ends = {scores.result.value.node, *(n for x in (*presents, *scores.inner) for n in _size_readers(x))}
+    below = reach((x.node for x in presents), lambda node: [n for n in node.successors() if n not in ends])
+    dependents = set(islice(below, _MAX_DEPENDENTS))
+    operands = [q.source, *filter(None, [mask]), *(x for present in presents for x in present.node.operands)]
+    read = reach((x.node for x in operands), lambda node: [] if node.alive else node.sources())
+    is_free = len(dependents) < _MAX_DEPENDENTS and dependents.isdisjoint(read)
+    return presents if is_free and presents[0] is not presents[1] else []
+
+
+def _size_readers(x: Value) -> list[Node]:
+    return [reader for reader in x.consumers if isinstance(reader.op, shapes.Shape)]
+
+
+def _read_sizes_elsewhere(b: Edit, facts: SizeFacts, x: Value, holders: Iterable[Value]) -> None:
+    for reader in _size_readers(x):
+        require(reader.graph is b.graph and reader.pure, "a nested graph reads the sizes of its scores")
+        b.replace(reader.output, as_dtype(b, facts.vector(b, reader.output.entries(), holders), reader.output.dtype))
 
 
 def _heads_split(name: str) -> Pattern:

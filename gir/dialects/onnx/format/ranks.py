@@ -26,6 +26,7 @@ ranks = Ranks(
         "EyeLike": "2",
         "LSTM GRU RNN": "3 3 3 2 1 3 3 2",
         "Attention": "34 34 34",
+        "RotaryEmbedding": "34 23 23 2",
         "NonMaxSuppression": "3 3 01 01 01",
         "RoiAlign": "4 2 1",
     }
