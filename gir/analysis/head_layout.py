@@ -109,6 +109,7 @@ def _trace(
         if isinstance(op, Transpose):
             axes = [axes[axis] for axis in inverse(op.perm)]
         elif isinstance(op, Reshaping):
+            require(x.node not in facts.presumed, "it must stay, so that other sizes fail")
             axes = _regrouped(list(chain(*axes)), list(map(facts, source.dims)))
         elif isinstance(op, Expand | Tile) or (isinstance(op, Concat) and set(others) == {source}):
             for axis, (own, dim) in enumerate(zip(pad_rank(source.dims, x.rank), x.dims, strict=True)):

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, combinations, islice
 
 from gir import sizes
 from gir.errors import Decline, require
@@ -19,6 +19,7 @@ from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.ir.types import Kind, Shape
 from gir.ops import vectors
+from gir.ops.base import Op
 from gir.ops.elementwise import Add, FloorDiv, Maximum, Minimum, Mul
 from gir.ops.indexing import Concat
 from gir.ops.linalg import Product
@@ -27,7 +28,7 @@ from gir.rewrite.builder import Builder
 from gir.sizes import Dim, Size
 
 _MAX_ABOVE, _MAX_BELOW = 128, 24  # Nodes.
-_MAX_ROUNDS = 6
+_MAX_ROUNDS, _MAX_RATIOS = 6, 16
 _COMBINED = {"broadcast": Maximum, "max": Maximum, "min": Minimum, "floordiv": FloorDiv}
 
 
@@ -77,21 +78,24 @@ def product(extents: Iterable[Extent]) -> Extent:
 class SizeFacts:
     """Called with some sizes, it gives their product in a form that is equal if the products are.
 
-    One more thing is taken for granted: where two lengths that are sums meet in a broadcast, as those of two caches
-    with their new entries do, neither is a 1 that is stretched.
+    Two more things are presumed, so what relies on them must fail where they do not hold. If two lengths that are sums
+    meet in a broadcast, as those of two caches with their new entries do, neither is a 1 that is stretched. And a
+    Reshape keeps an axis whose size the file names as it does the target's entry; those nodes are in `presumed`.
     """
 
     def __init__(self, around: Node) -> None:
         self._variables: dict[Hashable, int] = {}
         self._solved: dict[int, Extent] = {}
         self._known: dict[Size, Extent] = {}
-        self._equations = dict.fromkeys(pair for node in _neighbours(around) for pair in _equations(node))
-        for _ in range(_MAX_ROUNDS):  # Solving one may change what is inside a sum, or a broadcast, in another.
-            progress = len(self._solved), len(self._equations)
-            for left, right in list(self._equations):
-                self._solve(self(*left) / self(*right))
-            if progress == (len(self._solved), len(self._equations)):
-                break
+        self._at_least_one: dict[Extent, None] = {}  # Each broadcast, over each size that meets in it.
+        nodes = _neighbours(around)
+        self._equations = dict.fromkeys(pair for node in nodes for pair in _equations(node))
+        self._settle()
+        likely = {node: pairs for node in nodes if (pairs := [p for p in _named_alike(node) if not self.same(*p)])}
+        self.presumed = set(likely)
+        if likely:
+            self._equations.update(dict.fromkeys(chain(*likely.values())))
+            self._settle()
 
     def __call__(self, *dims: Dim) -> Extent:
         return product(map(self._extent, dims)) if len(dims) != 1 else self._extent(dims[0])
@@ -108,11 +112,18 @@ class SizeFacts:
                 places.setdefault(self(dim), (x, axis))
 
         def spelled(dim: Dim) -> Value:
+            op: type[Op]
             if isinstance(dim, int) or self(dim).number is not None:
                 return b.constant([dim if isinstance(dim, int) else self(dim).number])
             if place := places.get(self(dim)):
                 return vectors.sizes_of(b, place[0], [place[1]])
-            if dim.atom is not None:
+            factors = [Extent(1, ((variable, 1),)) for variable, power in self(dim).powers for _ in range(power)]
+            if self(dim).is_whole and all(factor in places for factor in factors):
+                op, parts = (
+                    Mul,
+                    [int(self(dim).coefficient), *(x.dims[axis] for x, axis in map(places.__getitem__, factors))],
+                )
+            elif dim.atom is not None:
                 require(dim.atom[0] in _COMBINED, "a size is in no tensor at hand")
                 op, parts = _COMBINED[dim.atom[0]], _arguments(dim.atom)
             else:
@@ -120,6 +131,20 @@ class SizeFacts:
             return reduce(lambda x, y: b(op, x, y), map(spelled, parts))
 
         return vectors.vector(b, *map(spelled, dims))
+
+    def _settle(self) -> None:
+        for _ in range(_MAX_ROUNDS):  # Solving one may change what is inside a sum, or a broadcast, in another.
+            progress = len(self._solved), len(self._equations)
+            for left, right in list(self._equations):
+                self._solve(self(*left) / self(*right))
+            # If the product of numbers that are at least 1 is 1, so is each.
+            ratios = list(dict.fromkeys(r for r in map(self._resolved, self._at_least_one) if r.powers))[:_MAX_RATIOS]
+            pairs = {first * second: first for first, second in combinations([*ratios, ONE], 2)}
+            for both, first in pairs.items():
+                if both**-1 in pairs:
+                    self._solve(self._resolved(first))
+            if progress == (len(self._solved), len(self._equations)):
+                break
 
     def _solve(self, ratio: Extent) -> None:
         """Note that it is 1, by eliminating a variable: the newest of those that leave no fraction, if any do."""
@@ -174,9 +199,17 @@ class SizeFacts:
         if kind == "broadcast":
             sums = [dim for dim in arguments if len(_addends(dim)) > 1 and sizes.at_most(0, dim)]
             self._equations.update({((sums[0],), (other,)): None for other in sums[1:]})
-            parts = tuple(part for part in parts if part != ONE) or (ONE,)
+            ratios = set(map(self._resolved, self._at_least_one))
+            covered = {
+                p for p in parts for other in parts if p != other and other / p in ratios and p / other not in ratios
+            }
+            parts = tuple(part for part in parts if part != ONE and part not in covered) or parts
             kind, parts = "max", tuple(part for part in parts if part.number) or parts
-        return parts[0] if len(set(parts)) == 1 else self._variable((kind, frozenset(parts)))
+        if len(set(parts)) == 1:
+            return parts[0]
+        whole = self._variable((kind, frozenset(parts)))
+        self._at_least_one.update(dict.fromkeys(whole / part for part in parts if atom[0] == "broadcast"))
+        return whole
 
 
 def _dim(terms: sizes.Terms) -> Dim:
@@ -207,6 +240,20 @@ def _neighbours(node: Node) -> list[Node]:
         return [reader for reader in source.successors() if reader.outputs and reader.output.symbolic is None]
 
     return [*list(islice(reach([node], above), _MAX_ABOVE))[::-1], *islice(reach([node], below), 1, _MAX_BELOW)]
+
+
+def by_name(dim: Dim) -> Dim:
+    """The size as the file's author would write it, for whom one name is one size. That is a hint, and no proof."""
+    return sizes.substitute(dim, {size: sizes.symbol(size.name) for size in sizes.symbols(dim) if size.name})
+
+
+def _named_alike(node: Node) -> list[tuple[Shape, Shape]]:
+    """The leading sizes of a Reshape's operand and result, where it leaves a later one to be worked out."""
+    if not (isinstance(node.op, Reshape) and node.pure and node.operands[1].symbolic is not None):
+        return []
+    target = node.operands[1].entries()
+    pairs = zip(node.operands[0].shape or (), target[: target.index(-1)] if -1 in target else (), strict=False)
+    return [((own,), (entry,)) for own, entry in pairs if own != entry and by_name(own) == by_name(entry)]
 
 
 def _equations(node: Node) -> Iterator[tuple[Shape, Shape]]:

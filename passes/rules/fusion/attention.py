@@ -7,7 +7,7 @@ from itertools import islice
 
 from gir import dtypes
 from gir.analysis.head_layout import BATCH, BY_HEAD, BY_TOKEN, HEADS, SEQUENCE, SIZE, Origin, cut_into_heads, origin_of
-from gir.analysis.size_facts import ONE, SizeFacts
+from gir.analysis.size_facts import ONE, Extent, SizeFacts, by_name
 from gir.errors import require
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
@@ -51,11 +51,11 @@ def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
     q, k, v = (frame.place(placed) for placed in (scores.q, scores.k, scores.v))
     for op, factor in scoring.factors:
         q = b(op, as_dtype(b, q, dtypes.float32), factor)
-    require(facts.same((q.dims[3], k.dims[2]), (k.dims[3], v.dims[2])), "its products may broadcast what they sum over")
     queries, keys = q.dims[2], k.dims[2]
     rows, columns = (1, 1, *(mask.dims if mask else ()))[-2:]
-    is_stretched = any(facts(own) == ONE != facts(other) for own, other in ((queries, rows), (keys, columns)))
-    require(not is_stretched, "its mask broadcasts the scores")
+    require(not any(facts(n) == ONE != facts(m) for n, m in ((queries, rows), (keys, columns))), "its mask adds scores")
+    summed = (q.dims[3], k.dims[3]), (keys, v.dims[2])
+    require(all((facts(n) == ONE) == (facts(m) == ONE) for n, m in summed), "a product broadcasts what it sums over")
 
     origins = _origins(facts, *(frame.spread(x, (None, frame.heads)) for x in (q, k, v)))
     scale = scoring.scale * origins[0].scale * origins[1].scale
@@ -69,14 +69,16 @@ def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
     for x in scores.inner:
         _read_sizes_elsewhere(b, facts, x, sources[:2] + pasts[:1])
     for present in presents:
-        _read_sizes_elsewhere(b, facts, present, present.node.operands)
+        for x in (x for node in _dependents(present, scores) for x in node.outputs if x not in scores.inner):
+            _read_sizes_elsewhere(b, facts, x, present.node.operands)
     frame.holders = [*sources, *filter(None, [mask])]
 
     if mask is not None:
-        mask = frame.spread(mask, (queries, keys), at_end=True)
+        mask = frame.spread(mask, (queries, presents[0].dims[SEQUENCE] if presents else keys), at_end=True)
     is_joined = _is_better_joined(origins, scores)
     operands = [origin.joined(b) if is_joined else origin.by_head(b) for origin in origins]
-    operands = [as_dtype(b, frame.spread(x, (frame.batch,)), dtypes.float32) for x in operands]
+    batches = [None if _is_kept_cache(b, origin, origins[0], facts(frame.batch)) else frame.batch for origin in origins]
+    operands = [as_dtype(b, frame.spread(x, [n]), dtypes.float32) for x, n in zip(operands, batches, strict=True)]
     heads = [origin.extents[HEADS].number if is_joined else None for origin in origins[:2]]
     fused = Attention(scale, *heads, softcap=scoring.cap, hides_lowest=b.dialect.kernels.attention_hides_lowest)
     y, *cached = b.results(fused, *operands, mask, *pasts)
@@ -96,6 +98,16 @@ def _origins(facts: SizeFacts, q: Value, k: Value, v: Value) -> list[Origin]:
         if keys.extents[HEADS] == values.extents[HEADS]:
             break
     return [origin_of(q, facts, scaled=True, widened=True), keys, values]
+
+
+def _is_kept_cache(b: Edit, origin: Origin, q: Origin, batch: Extent) -> bool:
+    """Whether it is an input that the file declares for the queries' batch, as cross attention's cache is.
+
+    Copying that at each step, in case one entry serves the whole batch, would cost more than attending to it. The
+    kernel refuses such an input.
+    """
+    is_cache = origin.source in b.graph.inputs and origin.order == BY_HEAD and q.extents[BATCH] == batch
+    return is_cache and by_name(origin.source.dims[BATCH]) == by_name(q.source.dims[q.order.index(BATCH)])
 
 
 def _is_better_joined(origins: Sequence[Origin], scores: Scores) -> bool:
@@ -128,21 +140,26 @@ def _caches(
             return []
 
     # They become results of the kernel, so none of its operands may be computed from them.
-    ends = {scores.result.value.node, *(n for x in (*presents, *scores.inner) for n in _size_readers(x))}
-    below = reach((x.node for x in presents), lambda node: [n for n in node.successors() if n not in ends])
-    dependents = set(islice(below, _MAX_DEPENDENTS))
+    dependents = {node for present in presents for node in _dependents(present, scores)}
     operands = [q.source, *filter(None, [mask]), *(x for present in presents for x in present.node.operands)]
     read = reach((x.node for x in operands), lambda node: [] if node.alive else node.sources())
     is_free = len(dependents) < _MAX_DEPENDENTS and dependents.isdisjoint(read)
     return presents if is_free and presents[0] is not presents[1] else []
 
 
-def _size_readers(x: Value) -> list[Node]:
-    return [reader for reader in x.consumers if isinstance(reader.op, shapes.Shape)]
+def _dependents(present: Value, scores: Scores) -> list[Node]:
+    """What is computed from its elements, up to the attention's result."""
+
+    def readers(node: Node) -> list[Node]:
+        return [
+            n for n in node.successors() if n is not scores.result.value.node and not isinstance(n.op, shapes.Shape)
+        ]
+
+    return list(islice(reach([present.node], readers), _MAX_DEPENDENTS))
 
 
 def _read_sizes_elsewhere(b: Edit, facts: SizeFacts, x: Value, holders: Iterable[Value]) -> None:
-    for reader in _size_readers(x):
+    for reader in (node for node in x.consumers if isinstance(node.op, shapes.Shape)):
         require(reader.graph is b.graph and reader.pure, "a nested graph reads the sizes of its scores")
         b.replace(reader.output, as_dtype(b, facts.vector(b, reader.output.entries(), holders), reader.output.dtype))
 

@@ -38,8 +38,16 @@ def accepts_kernel_limits(b: Edit) -> bool:
 
 def require_fused_operators(b: Edit, op: type[Op]) -> None:
     target = b.target
-    require(target.has(op), "the target has no operator for it")
+    require(target.has(op) and target.dialect == b.dialect.name, "this format has no operator for it")
     require(target.opset >= (first := target.kernels.attends_from_opset), f"it takes --opset {first} or later")
+
+
+def _clearings(hiding: Step | None) -> list[list[Step]]:
+    """The ways to give a weight of 0 to just the keys that this step hides."""
+    if hiding is None or hiding.does not in (Does.KEEP, Does.DROP):
+        return []
+    may_multiply = hiding.does is Does.KEEP and hiding.number > -math.inf  # NaNs would stay.
+    return [[hiding._replace(number=0)], *[[Step(Does.CLEAR, hiding.operand)]] * may_multiply]
 
 
 class Scoring:
@@ -60,16 +68,13 @@ class Scoring:
             is_plain or accepts_kernel_limits(b), "it would differ for scores that are not finite; --opset accepts that"
         )
         self._gives_zeros = bool(after)
-        if after and after != [Step(Does.GUARD)]:
-            # The weights of the hidden keys are cleared, which matters only if all are hidden.
-            require(before and after == [before[-1]._replace(number=0)], "its weights are changed after the softmax")
-            require(before[-1].does in (Does.KEEP, Does.DROP), "its weights are changed after the softmax")
-            for step in before[:-1]:
-                self._apply(step)
-            self._require_far_below(before[-1].number)
-            before = [before[-1]._replace(number=-math.inf)]
+        last = before.pop() if before and after and after != [Step(Does.GUARD)] else None
+        require(after in ([], [Step(Does.GUARD)], *_clearings(last)), "its weights are changed after the softmax")
         for step in before:
             self._apply(step)
+        if last is not None:  # Clearing the weights of the hidden keys matters only if all are hidden.
+            self._require_far_below(last.number)
+            self._apply(last._replace(number=-math.inf))
 
     def mask(self) -> Value | None:
         return self._mask and self._for_kernel(self._mask, _MAX_DEPTH)
@@ -78,7 +83,9 @@ class Scoring:
         b, does, mask = self._b, step.does, self._mask
         if does is Does.SCALE:
             self.scale, self.cap = self.scale * step.number, self.cap * step.number
-            require(self._fill is None, "it scales what it has filled in")
+            if self._fill is not None:
+                require(self._fill * step.number < -2 * _SCORES, "what it fills in may compete with the scores")
+                self._fill = math.nan  # No later one is the same.
             self._mask = mask and b(ops.Mul, mask, step.number)
         elif does is Does.TANH:
             require(mask is None and not self.cap, "it caps the scores after masking them")
@@ -100,7 +107,8 @@ class Scoring:
             require(mask is None and not self.cap and x.dims[-1:] in ((), (1,)), "it multiplies each score by its own")
             self.factors.append((ops.Mul if does is Does.MULTIPLY else ops.Div, x))
             return
-        require(self._fill is None, "it adds to what it has filled in")
+        is_swallowed = self._fill is None or self._bounds(x).within(-self._fill * 2**-25)
+        require(is_swallowed, "what it adds would show through what it has filled in")
         if mask is None:
             self._mask = x if does is Does.ADD else b(ops.Neg, x)
         else:

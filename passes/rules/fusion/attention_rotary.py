@@ -17,6 +17,7 @@ from gir.ops import vectors
 from gir.ops.attention import RotaryEmbedding
 from gir.ops.elementwise import Add, Mul, Neg, Sub
 from gir.ops.indexing import Concat, Gather, Stack
+from gir.ops.movement import Movement
 from gir.ops.shapes import Expand, Reshape, Reshaping, Squeeze, Unsqueeze
 from gir.passes.rules.fusion.attention import rules
 from gir.passes.rules.fusion.attention_masks import accepts_kernel_limits, require_fused_operators
@@ -46,6 +47,7 @@ class _Rotation(NamedTuple):
     cos: _Table
     sin: _Table
     interleaved: bool
+    order: tuple[int, ...]  # Of the data's axes, if it has four.
 
 
 @rules.rule(any_of((Add, Sub), Mul.of(...), Mul.of(...)))
@@ -56,13 +58,10 @@ def fuse_rotary_embedding(b: Edit, node: Node) -> bool | None:
     require_fused_operators(b, RotaryEmbedding)
     require(accepts_kernel_limits(b), "the kernel broadcasts less; --opset or --fast-math accepts that")
     facts = SizeFacts(node)
-    found = next(_rotations(node.output, Columns(facts)), None)
+    found = next(_rotations(node.output, facts), None)
     if found is None:
         raise Decline("it does not provably turn pairs of features, each pair by one angle")
-    x, pairs = found.x, len(found.cos.positions)
-    require(x.rank == found.result.rank in (3, 4), "its data is not [batch, heads, sequence, size] or the like")
-
-    order = _order_of(x, (found.cos, found.sin), facts)
+    x, order, pairs = found.x, found.order, len(found.cos.positions)
     by_head = b(Unsqueeze((HEADS,)), x) if x.rank == 3 else transposed(b, x, order)
     origin = origin_of(by_head, facts)
     batch, _, length, _ = by_head.dims
@@ -80,12 +79,12 @@ def fuse_rotary_embedding(b: Edit, node: Node) -> bool | None:
 def _mixes_columns(node: Node) -> bool:
     """A quick look: some factor must have been cut out or put together."""
     factors = (x for term in node.operands for x in term.node.operands)
-    return node.output.dtype.is_float and any(x.op.symbolic and x.op.passes_zeros for x in factors)
+    return node.output.dtype.is_float and any(isinstance(x.op, Movement) for x in factors)
 
 
-def _rotations(start: Value, columns: Columns) -> Iterator[_Rotation]:
+def _rotations(start: Value, facts: SizeFacts) -> Iterator[_Rotation]:
     """The sum may be only a part of the result, and so the furthest of what it is joined into comes first."""
-    joined = [start]
+    columns, joined = Columns(facts), [start]
     while len(joined) <= _MAX_JOINS and joined[-1].used_once:
         (reader,) = joined[-1].consumers
         if not (isinstance(reader.op, Concat | Stack | Reshaping) and reader.graph is start.node.graph):
@@ -97,7 +96,9 @@ def _rotations(start: Value, columns: Columns) -> Iterator[_Rotation]:
             for (x, axes, _), own in list(columns.seen.items()):
                 for interleaved in (False, True) if axes == 1 and own.shape == (len(formulas),) else ():
                     with suppress(Decline):
-                        yield _Rotation(result, x, *_tables(formulas, own.tolist(), interleaved, columns), interleaved)
+                        require(x.rank == result.rank in (3, 4), "its data is not split into heads")
+                        tables = _tables(formulas, own.tolist(), interleaved, columns)
+                        yield _Rotation(result, x, *tables, interleaved, _order_of(x, tables, facts))
 
 
 def _tables(y: Sequence[Dim], x: Sequence[Dim], interleaved: bool, columns: Columns) -> tuple[_Table, _Table]:
@@ -153,7 +154,8 @@ def _spelled(b: Edit, facts: SizeFacts, table: _Table, x: Value, order: Sequence
         value = b(Gather(leading), value, positions)
     elif len(positions) != width:
         value = vectors.take(b, value, leading, positions[0], positions[-1] + 1, step)
-    if x.rank == 4 and (heads := order.index(HEADS) - x.rank + value.rank) >= 0:
+    # Heads that are the first of three axes have size 1, and so serve as the batch.
+    if x.rank == 4 and (heads := order.index(HEADS) - x.rank + value.rank) > 0:
         value = b(Squeeze((heads,)), value)
     value = value if table.sign > 0 else b(Neg, value)
     own = pad_rank(value.dims, 3)[:2]

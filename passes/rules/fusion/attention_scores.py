@@ -43,6 +43,7 @@ class Does(enum.Enum):
     SUBTRACT = enum.auto()
     KEEP = enum.auto()  # Where the operand is true; the number goes elsewhere.
     DROP = enum.auto()  # The opposite.
+    CLEAR = enum.auto()  # Multiplies by 0 where the operand is false.
     FLOOR = enum.auto()  # At the number.
     SOFTMAX = enum.auto()
     GUARD = enum.auto()  # Puts zeros for NaNs.
@@ -225,5 +226,5 @@ def _arithmetic(walk: _Walk, scores: Value, other: Value) -> Step | None:
         return Step(Does.SCALE, number=number if isinstance(op, ops.Mul) else 1 / number)
     if isinstance(op, ops.Mul) and isinstance(other.op, ops.Cast) and not walk.has(Does.SOFTMAX):
         truth = other.node.operands[0]
-        return Step(Does.KEEP, walk.place(truth)) if truth.dtype is dtypes.bool_ and other.node.pure else None
+        return Step(Does.CLEAR, walk.place(truth)) if truth.dtype is dtypes.bool_ and other.node.pure else None
     return Step(Does.MULTIPLY if isinstance(op, ops.Mul) else Does.DIVIDE, walk.place(other))
