@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
-from gir import dtypes
+from gir import dtypes, sizes
 from gir.analysis.head_layout import BATCH, BY_HEAD, BY_TOKEN, HEADS, SEQUENCE, SIZE, Origin, cut_into_heads, origin_of
 from gir.analysis.size_facts import ONE, Extent, SizeFacts, by_name
 from gir.errors import require
@@ -51,11 +51,7 @@ def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
     q, k, v = (frame.place(placed) for placed in (scores.q, scores.k, scores.v))
     for op, factor in scoring.factors:
         q = b(op, as_dtype(b, q, dtypes.float32), factor)
-    queries, keys = q.dims[2], k.dims[2]
-    rows, columns = (1, 1, *(mask.dims if mask else ()))[-2:]
-    require(not any(facts(n) == ONE != facts(m) for n, m in ((queries, rows), (keys, columns))), "its mask adds scores")
-    summed = (q.dims[3], k.dims[3]), (keys, v.dims[2])
-    require(all((facts(n) == ONE) == (facts(m) == ONE) for n, m in summed), "a product broadcasts what it sums over")
+    _check_sizes(facts, q, k, v, mask)
 
     origins = _origins(facts, *(frame.spread(x, (None, frame.heads)) for x in (q, k, v)))
     scale = scoring.scale * origins[0].scale * origins[1].scale
@@ -63,24 +59,22 @@ def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
     presents = _caches(b, facts, frame, scores, origins, mask)
     pasts = [present.node.operands[0] for present in presents]
     origins[1 : 1 + len(presents)] = [origin_of(present.node.operands[1], facts) for present in presents]
+    sources = [origin.source for origin in origins]
+    _release_sizes(b, facts, scores, presents, sources[:2] + pasts[:1])
+    frame.holders = [*sources, *pasts, *filter(None, [mask])]
 
-    # Nothing that stays may read a size from what goes.
-    sources = [*(origin.source for origin in origins), *pasts]
-    for x in scores.inner:
-        _read_sizes_elsewhere(b, facts, x, sources[:2] + pasts[:1])
-    for present in presents:
-        for x in (x for node in _dependents(present, scores) for x in node.outputs if x not in scores.inner):
-            _read_sizes_elsewhere(b, facts, x, present.node.operands)
-    frame.holders = [*sources, *filter(None, [mask])]
+    # The kernel broadcasts only a mask's batch and heads, and from opset 25 on it does not check every length.
+    keys = presents[0].dims[SEQUENCE] if presents else sizes.broadcast(k.dims[SEQUENCE], v.dims[SEQUENCE])
+    mask = mask and frame.spread(mask, (q.dims[SEQUENCE], keys), at_end=True)
+    is_joined, operands = _is_better_joined(origins, scores), []
+    for origin, length in zip(origins, (None, *[None if presents else keys] * 2), strict=True):
+        batch = None if _is_kept_cache(b, origin, origins[0], facts(frame.batch)) else frame.batch
+        x, wanted = (origin.joined(b), (batch, length)) if is_joined else (origin.by_head(b), (batch, None, length))
+        operands.append(as_dtype(b, frame.spread(x, wanted), dtypes.float32))
 
-    if mask is not None:
-        mask = frame.spread(mask, (queries, presents[0].dims[SEQUENCE] if presents else keys), at_end=True)
-    is_joined = _is_better_joined(origins, scores)
-    operands = [origin.joined(b) if is_joined else origin.by_head(b) for origin in origins]
-    batches = [None if _is_kept_cache(b, origin, origins[0], facts(frame.batch)) else frame.batch for origin in origins]
-    operands = [as_dtype(b, frame.spread(x, [n]), dtypes.float32) for x, n in zip(operands, batches, strict=True)]
-    heads = [origin.extents[HEADS].number if is_joined else None for origin in origins[:2]]
-    fused = Attention(scale, *heads, softcap=scoring.cap, hides_lowest=b.dialect.kernels.attention_hides_lowest)
+    heads = [origin.extents[HEADS].number if is_joined else None for origin in origins]
+    hides_lowest = b.dialect.kernels.attention_hides_lowest
+    fused = Attention(scale, heads[0], heads[1], softcap=scoring.cap, hides_lowest=hides_lowest)
     y, *cached = b.results(fused, *operands, mask, *pasts)
     for old, new in zip(presents, cached, strict=False):
         b.replace(old, new)
@@ -88,6 +82,15 @@ def fuse_attention(b: Edit, node: Node, weights: Value) -> Value:
     if is_joined:
         y = cut_into_heads(b, y, origins[0].extents[HEADS], origins[2].extents[SIZE])
     return frame.restore(y, scores.result)
+
+
+def _check_sizes(facts: SizeFacts, q: Value, k: Value, v: Value, mask: Value | None) -> None:
+    require(0 not in q.dims + k.dims + v.dims, "the kernel refuses empty tensors")
+    rows, columns = (1, 1, *(mask.dims if mask else ()))[-2:]
+    masked = (q.dims[SEQUENCE], rows), (k.dims[SEQUENCE], columns)
+    require(not any(facts(n) == ONE != facts(m) for n, m in masked), "its mask broadcasts the scores")
+    summed = (q.dims[SIZE], k.dims[SIZE]), (k.dims[SEQUENCE], v.dims[SEQUENCE])
+    require(all((facts(n) == ONE) == (facts(m) == ONE) for n, m in summed), "a product broadcasts what it sums over")
 
 
 def _origins(facts: SizeFacts, q: Value, k: Value, v: Value) -> list[Origin]:
@@ -158,10 +161,18 @@ def _dependents(present: Value, scores: Scores) -> list[Node]:
     return list(islice(reach([present.node], readers), _MAX_DEPENDENTS))
 
 
-def _read_sizes_elsewhere(b: Edit, facts: SizeFacts, x: Value, holders: Iterable[Value]) -> None:
-    for reader in (node for node in x.consumers if isinstance(node.op, shapes.Shape)):
-        require(reader.graph is b.graph and reader.pure, "a nested graph reads the sizes of its scores")
-        b.replace(reader.output, as_dtype(b, facts.vector(b, reader.output.entries(), holders), reader.output.dtype))
+def _release_sizes(
+    b: Edit, facts: SizeFacts, scores: Scores, presents: Sequence[Value], above: Sequence[Value]
+) -> None:
+    """Have whatever reads the sizes of the scores, or of the lengthened caches, get them from further up."""
+    holders = {
+        x: present.node.operands for present in presents for n in _dependents(present, scores) for x in n.outputs
+    }
+    for x, holding in (holders | dict.fromkeys(scores.inner, tuple(above))).items():
+        for reader in (node for node in x.consumers if isinstance(node.op, shapes.Shape)):
+            require(reader.graph is b.graph and reader.pure, "a nested graph reads the sizes of its scores")
+            old = reader.output
+            b.replace(old, as_dtype(b, facts.vector(b, old.entries(), holding), old.dtype))
 
 
 def _heads_split(name: str) -> Pattern:

@@ -23,6 +23,7 @@ class Frame:
         last = scores.stages[0]
         fallback = (sizes.product(last[:1]), sizes.product(last[1:]))
         self.batch, self.heads = next((stage for stage in scores.stages if len(stage) == 2), fallback)
+        self._regrouped = scores.arrival or (self.batch, self.heads)
         operands = [scores.q, scores.k, scores.v, *(step.operand for step in scores.steps if step.operand)]
         self.holders = [placed.value for placed in operands]  # Where sizes can be read.
 
@@ -37,13 +38,13 @@ class Frame:
             x = b(Unsqueeze(missing), x)
         if facts.same(leading, (self.batch, self.heads)):
             return x
-        keeps_batch = facts(*leading[:1]) == facts(self.batch)
+        keeps_batch = facts(*leading[:1]) == facts(self._regrouped[0])
         if facts(*x.dims[keeps_batch:-2]) == ONE:  # It is the same for all heads.
             kept = int(keeps_batch and bool(leading))
             x = b(Squeeze(tuple(range(kept, x.rank - 2))), x) if kept < x.rank - 2 else x
             return b(Unsqueeze(tuple(range(kept, 2))), x)
         x = self.spread(x, leading)
-        return b(Reshape, x, vectors.vector(b, self.sizes((self.batch, self.heads)), vectors.sizes_of(b, x, (-2, -1))))
+        return b(Reshape, x, vectors.vector(b, self.sizes(self._regrouped), vectors.sizes_of(b, x, (-2, -1))))
 
     def place_term(self, placed: Placed) -> Value:
         """Like `place`, but it may lack leading axes."""

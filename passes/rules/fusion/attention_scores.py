@@ -65,6 +65,7 @@ class Scores(NamedTuple):
     steps: tuple[Step, ...]
     inner: tuple[Value, ...]  # All that lies between the two products, from the weights up.
     stages: tuple[Shape, ...]  # The leading sizes, each time that they are grouped anew.
+    arrival: Shape | None  # Those that the last Reshape gives, if they are broadcast after it.
 
 
 class _Walk(NamedTuple):
@@ -75,6 +76,7 @@ class _Walk(NamedTuple):
     stages: tuple[Shape, ...]
     steps: tuple[Step, ...] = ()
     inner: tuple[Value, ...] = ()
+    arrival: Shape | None = None
 
     def to(self, source: Value, *steps: Step) -> _Walk:
         require(source.rank == self.at.rank, "an operand adds axes to the scores")
@@ -126,7 +128,7 @@ def read_scores(root: Node, weights: Value, facts: SizeFacts) -> Scores:
             if isinstance(walk.at.op, MatMul | Einsum) and walk.has(Does.SOFTMAX):
                 inner = (*walk.inner, walk.at)
                 _require_private(inner, root)
-                return Scores(*_queries_and_keys(walk), v, attended, walk.steps, inner, walk.stages)
+                return Scores(*_queries_and_keys(walk), v, attended, walk.steps, inner, walk.stages, walk.arrival)
             require(len(walk.inner) < _MAX_STEPS, "too much is done to its scores")
             ways += list(_sources(walk, facts))[::-1]
         except Decline as declined:
@@ -179,10 +181,13 @@ def _sources(walk: _Walk, facts: SizeFacts) -> Iterator[_Walk]:
         yield walk.to(operands[0])._replace(order=tuple(op.perm[axis] for axis in walk.order))
     elif isinstance(op, Reshaping):
         source = operands[0]
-        is_plain = walk.order == tuple(range(x.rank)) and facts.same(x.dims, (*walk.stages[-1], *source.dims[-2:]))
+        is_plain = walk.order == tuple(range(x.rank)) and facts.same(x.dims[-2:], source.dims[-2:])
         require(is_plain, "a reshape may mix its queries and keys with other axes")
+        if not facts.same(x.dims[:-2], walk.stages[-1]):
+            require(len(walk.stages) == 1 and x.rank == 4, "its scores may be broadcast between two reshapes")
+            walk = walk._replace(arrival=x.dims[:2])
         stages = (*walk.stages, source.dims[:-2])
-        yield _Walk(source, tuple(range(source.rank)), stages, walk.steps, (*walk.inner, x))
+        yield _Walk(source, tuple(range(source.rank)), stages, walk.steps, (*walk.inner, x), walk.arrival)
     elif isinstance(op, ops.Cast):
         require(operands[0].dtype in (dtypes.float16, dtypes.float32), f"it computes in {operands[0].dtype}")
         yield walk.to(operands[0])

@@ -127,8 +127,17 @@ def test_free_sizes_may_turn_out_to_broadcast():
     feeds = QKV | MASKS
     single = [feeds | {name: feeds[name][:1] for name in names.split()} for names in ("q", "k v", "q k v", "given")]
     narrow = [feeds | {"given": np.ascontiguousarray(x)} for x in (ANY_MASK[:, :, :1], ANY_MASK[..., :1])]
+    narrow.append(feeds | {"k": np.ascontiguousarray(feeds["k"][:, :, :1])})
     for opset in (23, 25):
         the_attention(fused(attention("z = Add(s, given)"), *single, *narrow, opset=opset))
+
+
+def test_scores_that_are_broadcast_once_their_heads_are_unfolded():
+    body = """n = Shape(x) l = Gather(n, i2) flat = Concat<axis=0>(last, l, i8) q = Reshape(x, flat)
+        t = Transpose<perm=[0,2,1]>(q) s = MatMul(q, t) four = Concat<axis=0>(last, i4, l, l) a = Reshape(s, four)
+        z = Add(a, m) w = Softmax(z) y = MatMul(w, x)"""
+    feeds = {"x": QKV["q"], "m": np.ascontiguousarray(ANY_MASK[..., :3])}
+    the_attention(fused(model_of(body, feeds), feeds, feeds | {"x": QKV["q"][:1]}))
 
 
 @pytest.mark.parametrize(
