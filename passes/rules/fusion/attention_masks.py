@@ -64,9 +64,7 @@ class Scoring:
         middle = [step.does for step in steps].index(Does.SOFTMAX)
         before, after = list(steps[:middle]), list(steps[middle + 1 :])
         is_plain = not after and not any(step.does in (Does.KEEP, Does.DROP, Does.FLOOR) for step in before)
-        require(
-            is_plain or accepts_kernel_limits(b), "it would differ for scores that are not finite; --opset accepts that"
-        )
+        require(is_plain or accepts_kernel_limits(b), "the kernel wants finite scores; --opset accepts that")
         self._gives_zeros = bool(after)
         last = before.pop() if before and after and after != [Step(Does.GUARD)] else None
         require(after in ([], [Step(Does.GUARD)], *_clearings(last)), "its weights are changed after the softmax")
