@@ -36,6 +36,7 @@ LAYERS = [
 ]
 LAYER_OF = {f"gir.{name}": level for level, names in enumerate(LAYERS) for name in names.split()}
 UPWARDS = {
+    ("gir.ops.attention", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ops.base", "gir.rewrite.patterns"): "`Op.of` makes a pattern",
     ("gir.ops.control", "gir.ir.inference"): "the types of a branch or a loop are those of its bodies",
     ("gir.ops.recurrent", "gir.evaluate.eager"): "its evaluator is its decomposition",

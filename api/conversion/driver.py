@@ -148,6 +148,7 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
 def _finish(result: Model, interface: Interface, job: Job) -> Report:
     """Optimize a model that was just translated, and give it the signature that its dialect needs."""
     options = job.options.only(*_FOR_THE_RESULT, "input_types", "output_types", "fast_math", "skip", "target_format")
+    options = options._replace(opset=job.options.opset)  # Asking for one accepts its fused kernels.
     graph = result.graph
     report = OPTIMIZE.use_up(result, options, job.trace, job.after_each)
     skips_rounding = result.dialect.kernels.skips_half_rounding and not options.dtype

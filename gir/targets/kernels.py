@@ -45,6 +45,8 @@ class Need(NamedTuple):
 
 class Kernels:
     has_complex_numbers = False
+    attention_hides_lowest = False  # A query whose mask is all the lowest float gets zeros, and not the values' mean.
+    attends_from_opset = 0  # The first that has attention and rotary embeddings, if the format has them at all.
     compares_leniently = False  # Shapes that do not broadcast can compare as unequal.
     dilates_every_convolution = False  # Otherwise only plain ones in two dimensions.
     infers_untaken_branches = False  # It does not load a model where one cannot run.

@@ -19,6 +19,7 @@ from gir.targets.kernels import Kernels, operand, shape_at, sizes_at
 
 kernels = Kernels("ONNX Runtime")
 kernels.dilates_every_convolution = kernels.infers_untaken_branches = kernels.skips_half_rounding = True
+kernels.attention_hides_lowest, kernels.attends_from_opset = True, 23
 
 _MAX_MOVE = 16  # Nodes that a Transpose is taken to be moved across.
 
@@ -112,7 +113,18 @@ def broadcast_mask(node: Node) -> bool:
     queries, mask = shape_at(node, 0), shape_at(node, 3)
     if queries is None or mask is None:
         return False
-    return len(mask) < 2 or mask[-2] != queries[-2] or (mask[-1] == 1 != (shape_at(node, 2) or (0, 0))[-2])
+    return len(mask) < 2 or mask[-2] == 1 != queries[-2] or mask[-1] == 1 != (shape_at(node, 2) or (0, 0))[-2]
+
+
+@kernels.refuses("Attention", "wants a positive scale")
+def negative_attention_scale(node: Node) -> bool:
+    return bool(node.attrs.get("scale", 1) <= 0)
+
+
+@kernels.refuses("RotaryEmbedding", "wants angles or positions for each batch entry and token")
+def broadcast_angles(node: Node) -> bool:
+    x, given = shape_at(node, 0), shape_at(node, 3 if len(node.inputs) > 3 else 1)
+    return bool(x and given and (given[0] == 1 != x[0] or given[1] == 1 != x[-2]))
 
 
 # Answers that are not the specification's

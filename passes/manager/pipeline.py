@@ -135,7 +135,8 @@ class Pipeline:
         load_plugins()
         model.check()
         context, pipeline = Context(model, options := _checked(options), trace), self
-        if options.opset is not None:
+        is_made_for_it = model.stored is None and not model.functions and model.opsets.get("") == options.opset
+        if options.opset is not None and not is_made_for_it:  # Moving it would forget what a conversion knew.
             pipeline = Pipeline([Step("inline"), Step("set_opset", {"version": options.opset}), self])
         report = pipeline.run_in(context, after_each)
         model.optimized |= self.refines_outputs or model.edited

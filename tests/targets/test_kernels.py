@@ -110,6 +110,8 @@ PROBES = {
         {"x": IMAGE},
         FAILS,
     ),
+    "negative_attention_scale": lambda: (on_images("y = Attention<scale=-1.0>(x, x, x)", 23), {"x": IMAGE}, FAILS),
+    "broadcast_angles": lambda: (on_images("y = RotaryEmbedding(x, c, c)", 23, c=random(1, 1, 2)), {"x": IMAGE}, FAILS),
     "broadcast_mask": lambda: (on_images("y = Attention(x, x, x, m)", 23, m=random(1, 1)), {"x": IMAGE}, FAILS),
     "gather_of_string_rows": lambda: (*onnx_case("y = Gather(x, c)", x=WORDS, c=1), WORDS[1]),
     "integer_sum": lambda: (*onnx_case("y = ReduceSum<keepdims=0>(x)", x=LARGE), LARGE.sum()),

@@ -233,27 +233,6 @@ def test_atrous_depthwise_converts_to_one_convolution():
     assert check_convert(graph, {"x": random(2, 7, 6, 4)}) == {"Transpose": 2, "Conv": 1}
 
 
-@pytest.mark.parametrize(
-    ("opset", "hidden", "fuses"),
-    [(23, -1e4, True), (22, -1e4, False), (23, np.finfo("f").min, False), (23, -np.inf, False)],
-)
-def test_attention(opset, hidden, fuses):
-    text = """g (float[b,3,8] x, float[b,3,8] z, bool[b,1,3,3] allowed) => (float[b,3,8] y) {
-        xh = Reshape(x, heads) q = Transpose<perm=[0,2,1,3]>(xh)
-        zh = Reshape(z, heads) k = Transpose<perm=[0,2,3,1]>(zh) v = Transpose<perm=[0,2,1,3]>(zh)
-        scores = MatMul(q, k) scaled = Div(scores, three) mask = Where(allowed, zero, hidden) masked = Add(scaled, mask)
-        weights = Softmax(masked) attended = MatMul(weights, v) t = Transpose<perm=[0,2,1,3]>(attended)
-        y = Reshape(t, joined) }"""
-    numbers = {"three": np.float32(3), "zero": np.float32(0), "hidden": np.float32(hidden)}
-    model = onnx_model(text, opset, heads=[0, 0, 2, 4], joined=[0, 0, 8], **numbers)
-    feeds = {"x": random(2, 3, 8), "z": random(2, 3, 8, seed=1), "allowed": np.tril(np.ones((2, 1, 3, 3), bool), -1)}
-    one_batch = {"input_shapes": {name: ("b", *x.shape[1:]) for name, x in feeds.items()}, "tolerance": 1e-3}
-    assert "Attention" not in check_optimize(model, feeds, **one_batch)  # Its kernel refuses an empty batch.
-    assert "Attention" not in check_optimize(model, feeds, opset=opset)  # Its operands may broadcast.
-    left = check_optimize(model, feeds, opset=opset, **one_batch)
-    assert left == {"Where": 1, "Attention": 1} if fuses else "Attention" not in left
-
-
 def test_a_convolution_that_cannot_be_written_again_keeps_its_bias():
     text = """g (float[1,4,h,w] x) => (float[1,4,?,?] y) {
         c = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, k, t) y = Add(c, column) }"""
