@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gir.ops.decomposed import Decomposed
 from gir import dtypes, sizes
 from gir.dtypes import DType
-from gir.evaluate.eager import evaluate_decomposed
 from gir.ir.types import Shape, Type
 from gir.ops import elementwise as ops
 from gir.ops import vectors
-from gir.ops.base import Lane, LikeOperand, Op, Types, Values, broadcast_axis
+from gir.ops.base import Lane, LikeOperand, Types, Values, broadcast_axis
+from gir.ops.decomposed import Decomposed
 from gir.ops.indexing import Concat, Gather, Stack
 from gir.ops.linalg import MatMul
 from gir.ops.normalization import Softmax

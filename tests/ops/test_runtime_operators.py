@@ -50,15 +50,6 @@ LAYERS = {
     "conv": own("FusedConv", IMAGE, KERNEL, random(4), Fed(random(2, 4, 4, 4), "n"), activation="Relu"),
     "conv clip": own("FusedConv", IMAGE, KERNEL, activation="Clip", activation_params=[0.0, 2.0], pads=[1, 0, 1, 0]),
     "conv hard": own("FusedConv", IMAGE, KERNEL, activation="HardSigmoid", activation_params=[0.3, 0.4]),
-    **{
-        f"transposed conv to {size}": single_node(
-            *("ConvTranspose", Fed(random(2, 4, 5, 5), "n_hw"), KERNEL, random(3)),
-            output_shape=size,
-            strides=[2, 2],
-            auto_pad=padding,
-        )
-        for size, padding in [([12, 10], "VALID"), ([10, 9], "SAME_UPPER")]
-    },
     "gemm": own(
         "FusedGemm", Fed(random(3, 5)), random(16, 5), VECTOR, transB=1, activation="LeakyRelu", activation_alpha=0.2
     ),

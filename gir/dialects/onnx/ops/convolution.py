@@ -10,7 +10,6 @@ from gir.dialects.onnx.ops.windows import auto_pad_is_reliable, emits_spatial, r
 from gir.errors import known, require
 from gir.ir.node import Value
 from gir.ops.convolution import BiasAdd, Conv, ConvTranspose, Weights
-from gir.ops.sized_convolution import SizedConvTranspose
 from gir.ops.spatial import static_pads
 from gir.rewrite.builder import Builder
 
@@ -42,8 +41,6 @@ def _conv_transpose(n: Reading) -> View:
     space, kernel, axes = op.space_of(n[0]), op.kernel_of(n[1]), op.rank - 2
     extras = n.get("output_padding") or (0,) * axes
     wanted = n.get("output_shape", ())[-axes:]
-    if wanted and not all(isinstance(size, int) for size in space):
-        return SizedConvTranspose(op.unpadded(), wanted, extras, op.padding == "same"), n[0], n[1], n.get(2)
     pads = []
     for axis, (reach, extra) in enumerate(zip(op.reach(space, kernel), extras, strict=True)):
         if not wanted and not isinstance(op.padding, str):
