@@ -60,10 +60,20 @@ def damage_records(data: bytes, rng: random.Random) -> bytes:
     return b"".join(storage.read(wire.record(*record)) for record in records)
 
 
+def damage_words(data: bytes, rng: random.Random) -> bytes:
+    """Change one small number of a FlatBuffer, such as an index or a size, and leave all else in its place."""
+    places = (rng.randrange(max(len(data) // 4, 1)) * 4 for _ in range(50))
+    place = next((at for at in places if not any(data[at + 2 : at + 4])), 0)
+    word = rng.choice((*EXTREMES, *range(12))) & 0xFFFFFFFF
+    noise = word.to_bytes(4, "little") if rng.random() < 0.7 else rng.randbytes(1)
+    return data[:place] + noise + data[place + len(noise) :]
+
+
 def try_model(path: Path, rng: random.Random) -> None:
     data = path.read_bytes()
+    damage = damage_words if path.suffix == ".tflite" else damage_records
     for _ in range(rng.randint(1, 3)):
-        data = (damage_bytes if rng.random() < 0.2 else damage_records)(data, rng)
+        data = (damage_bytes if rng.random() < 0.2 else damage)(data, rng)
     model = gir.load(data)
     gir.to_bytes(model)
     gir.optimize(model)

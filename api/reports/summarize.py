@@ -75,7 +75,7 @@ def summarize(source: Any) -> Summary:
     model = as_model(source)
     graph, dialect, nodes = model.graph, model.dialect, list(model.nodes())
     declared = dict.fromkeys(pin.target for pin in model.declared_outputs() if isinstance(pin.target, Value))
-    variables = [Port(node.name, node.op_type, holds) for node, holds in dialect.variables(graph).items()]
+    variables = [Port(node.title, node.op_type, holds) for node, holds in dialect.variables(graph).items()]
     idle = (node.op for node in nodes if node.op_type in dialect.idle_op_types)
     constants = [op.tensor for op in idle if isinstance(op, Constant)]
     inputs = [value for value in graph.inputs if not dialect.is_chore(value.node) or graph.outputs]

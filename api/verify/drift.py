@@ -13,8 +13,17 @@ from gir.api.verify import runtimes
 from gir.api.verify.trials import Contestant, Outcome, Purpose, Trial
 from gir.api.verify.worker import RunError
 from gir.ir.model import Model
+from gir.ir.node import Node
 from gir.ir.tensor import Array, Tensor
-from gir.ops.sources import Constant, Input
+from gir.ops.control import Nested
+from gir.ops.elementwise import Elementwise
+from gir.ops.fake_quantization import Simulated
+from gir.ops.movement import Movement as Moving
+from gir.ops.quantization import Linear
+from gir.ops.quantized import Quantized
+from gir.ops.reduction import Combining
+from gir.ops.shapes import Shape
+from gir.ops.sources import Constant, Identity, Input
 
 FACTOR = 4  # One change of rounding may well move an answer this much more than another.
 _MAX_MOVEMENT = 0.1  # An answer that moves further than this says nothing.
@@ -106,9 +115,16 @@ class Drift:
 
 def is_quantized(model: Model) -> bool:
     """Whether it rounds computed values to levels, so that a change in their last digit can become a whole step."""
-    quantizers = (node for node in model.nodes() if "Quant" in node.op_type or node.op_type.startswith("QLinear"))
-    operands = (node.inputs[0] for node in quantizers if node.inputs)
+    operands = (node.inputs[0] for node in model.nodes() if node.inputs and _has_levels(node))
     return any(x is not None and x.tensor is None and not isinstance(x.op, Input) for x in operands)
+
+
+def _has_levels(node: Node) -> bool:
+    if isinstance(node.op, Linear | Simulated | Quantized):
+        return True
+    types = (value.dtype for value in (*node.inputs, *node.outputs) if value)
+    is_narrow = any(dtype.is_quantized or (dtype.is_integer and dtype.bits <= 8) for dtype in types)
+    return is_narrow and not isinstance(node.op, Elementwise | Moving | Combining | Identity | Shape | Nested)
 
 
 def _nudge(rng: np.random.Generator, array: Array, size: float) -> Array:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gir.io import storage, wire
 from gir.ir.attributes import FunctionRef, comparable
 from gir.ir.graph import Graph
 from gir.ir.model import Model
@@ -20,7 +19,6 @@ from gir.ir.types import Type
 
 KINDS = ("added", "removed", "changed", "renamed")
 
-_NODE_ATTR = 5  # The field that holds a node's attributes, in both formats.
 _BLOCK = 1 << 20
 
 
@@ -193,12 +191,8 @@ def _plain(value: Any, functions: Mapping[str, str]) -> Any:
 
 def _same_unreadable(a: Any, b: Any, old: Node, new: Node, name: str) -> bool:
     """Tensors that gir cannot decode are compared by the bytes that they came as."""
-    return _both_unreadable(a, b) and _stored_attr(old, name) == _stored_attr(new, name)
-
-
-def _stored_attr(node: Node, name: str) -> list[bytes]:
-    entries = (payload for number, _, payload in wire.records(node.raw or b"") if number == _NODE_ATTR)
-    return [storage.read(entry) for entry in entries if wire.name_of(entry) == name]
+    form = old.graph.dialect.text_form
+    return _both_unreadable(a, b) and form.stored_attr(old, name) == form.stored_attr(new, name)
 
 
 def _difference(old: Any, new: Any) -> str:

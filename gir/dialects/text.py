@@ -20,9 +20,6 @@ Described: TypeAlias = dict[str, Any]
 
 class TextForm(ABC):
     structural_op_types: frozenset[str]  # Those of gir's own domain, which is not written.
-    node_message: str
-    attr_field: int
-    note_fields: tuple[int, ...]  # What a new node inherits from the one that it replaces.
 
     def attrs(self, node: Node) -> Mapping[str, Any]:
         """All of a node's attributes, and None for each that it lacks and `complete` would add."""
@@ -49,6 +46,29 @@ class TextForm(ABC):
     @abstractmethod
     def restore_model(self, model: Model, described: Described) -> None: ...
 
+    def notes(self, node: Node) -> Any:
+        """What the node's bytes hold and the IR does not, or None."""
+        return None
+
+    def restore_notes(self, node: Node, notes: Any) -> None:
+        raise TypeError("nodes of this dialect have no notes")
+
+    def stored_attr(self, node: Node, name: str) -> list[bytes]:
+        """The bytes that an attribute came as, to compare those that gir cannot decode."""
+        return []
+
+
+class ProtobufTextForm(TextForm):
+    """For a dialect whose nodes are messages."""
+
+    node_message: str
+    attr_field: int
+    note_fields: tuple[int, ...]  # What a new node inherits from the one that it replaces.
+
+    def stored_attr(self, node: Node, name: str) -> list[bytes]:
+        entries = (payload for number, _, payload in wire.records(node.raw or b"") if number == self.attr_field)
+        return [storage.read(entry) for entry in entries if wire.name_of(entry) == name]
+
     def needs_record(self, node: Node, value: Any) -> bool:
         """Whether an attribute cannot be written again from its value."""
         if type(value) is tuple:
@@ -56,7 +76,6 @@ class TextForm(ABC):
         return isinstance(value, Tensor) and bool(value.problem)
 
     def notes(self, node: Node) -> Any:
-        """A message with what the node's bytes hold and the IR does not, or None."""
         if node.raw is None and node.described_by is None:
             return None
         messages = node.graph.dialect.messages

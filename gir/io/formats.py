@@ -46,6 +46,7 @@ _TEXT_FIELDS = {
 FORMATS = {
     row.name: row
     for row in (  # Longer suffixes first. Binary protobuf has no mark of its own, so it comes last.
+        Format("tflite", "tflite", ".tflite", "TFLite model", lambda probe: probe.head[4:8] == b"TFL3", True),
         _protobuf("metagraph_text", "tf", ".meta.pbtxt", "MetaGraphDef", has_signatures=True),
         _protobuf("onnx_text", "onnx", ".onnx.pbtxt", "ModelProto"),
         _protobuf("graphdef_text", "tf", ".pbtxt", "GraphDef"),

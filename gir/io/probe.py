@@ -19,7 +19,6 @@ _FOREIGN = {
     rb".{257}ustar": "it is a tar archive; unpack it first",
     rb"PK\x03\x04": "it is a zip archive, such as a .keras or PyTorch file; export it as a SavedModel or to ONNX",
     rb"\x80[\x02-\x05]": "it is a Python pickle, such as a PyTorch file; export it with `torch.onnx.export`",
-    rb"....TFL3": "it is a TensorFlow Lite file; give gir the model that it was converted from",
     rb"....ORTM": "it is in ONNX Runtime's own format; give gir the .onnx file that it was converted from",
     rb"GGUF": "it is a GGUF file, which holds no graph",
     rb"....\x00\x00\x00\x00\{\"": "it is a safetensors file, which holds no graph",
@@ -40,7 +39,7 @@ class Probe:
         if not (text := self.head.removeprefix(codecs.BOM_UTF8)).strip():
             raise GirError("it is empty")
         self.first_field = found[1].decode() if (found := _FIRST_FIELD.match(text)) else ""  # Of protobuf's text form.
-        self._problem = "it is not a TensorFlow or ONNX model, or it is cut short"
+        self._problem = "it is not a TensorFlow, ONNX or TFLite model, or it is cut short"
 
     @cached_property
     def message(self) -> str:

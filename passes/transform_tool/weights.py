@@ -12,6 +12,8 @@ from gir.dtypes import DType
 from gir.errors import GirError, require
 from gir.ir.node import Value
 from gir.ir.tensor import Array, Tensor
+from gir.ops.fake_quantization import RangeDequantize
+from gir.ops.quantization import Dequantize
 from gir.ops.sources import Constant
 from gir.ops.state import Variable
 from gir.passes.manager.context import Context
@@ -93,7 +95,7 @@ def _weights(context: Context, name: str, fewest: int) -> list[tuple[Value, Tens
 @graph_pass()
 def quantize_weights(context: Context, *, minimum_size: int = 1024) -> None:
     """Store each float32 constant of at least `minimum_size` elements in eight bits, with a node that restores it."""
-    dequantized = _DEQUANTIZED[context.model.dialect.name]
+    dequantized = _by_range if RangeDequantize in context.model.dialect.emitters else _by_scale
     excuse = "quantize_weights left some weights alone"
     for value, tensor in _weights(context, "quantize_weights", minimum_size):
         with context.attempt(Edit(value.node.graph, value.node, "quantize_weights"), excuse) as edit:
@@ -106,21 +108,18 @@ def named_constant(b: Edit, name: str, data: Tensor | float, dtype: DType = dtyp
     return value
 
 
-def _tf_dequantized(b: Edit, name: str, tensor: Tensor, span: Span) -> Value:
+def _by_range(b: Edit, name: str, tensor: Tensor, span: Span) -> Value:
     levels = named_constant(b, f"{name}_quantized_const", span.quantize(tensor, dtypes.quint8))
     low = named_constant(b, f"{name}_quantized_min", span.low)
     high = named_constant(b, f"{name}_quantized_max", span.high)
-    return b.native("Dequantize", levels, low, high, mode="MIN_FIRST")
+    return b(RangeDequantize("MIN_FIRST"), levels, low, high)
 
 
-def _onnx_dequantized(b: Edit, name: str, tensor: Tensor, span: Span) -> Value:
+def _by_scale(b: Edit, name: str, tensor: Tensor, span: Span) -> Value:
     levels = named_constant(b, f"{name}_quantized_const", span.quantize(tensor, dtypes.uint8))
     scale = named_constant(b, f"{name}_quantized_scale", (span.high - span.low) / 255)
     zero_point = named_constant(b, f"{name}_quantized_zero_point", span.zero_point, dtypes.uint8)
-    return b.native("DequantizeLinear", levels, scale, zero_point)
-
-
-_DEQUANTIZED = {"tf": _tf_dequantized, "onnx": _onnx_dequantized}
+    return b(Dequantize(dtypes.float32), levels, scale, zero_point)
 
 
 @graph_pass()

@@ -47,7 +47,7 @@ def test_options_as_people_type_them():
     ("arguments", "status", "message"),
     [
         ("optimize absent.onnx -o out.onnx", 1, "absent.onnx: No such file"),
-        ("optimize m.onnx -o out.tflite", 1, "cannot tell a format"),
+        ("optimize m.onnx -o out.mlmodel", 1, "cannot tell a format"),
         ("optimize m.onnx -o out.onnx --outputs yy", 1, "did you mean 'y'"),
         ("optimize m.onnx -o out.onnx --skip fold_afine", 1, "did you mean 'fold_affine'"),
         ("optimize m.onnx -o out.onnx --input-shape x=1,2,3", 1, "cannot take 3 sizes"),

@@ -105,7 +105,7 @@ def test_add_shapes():
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\x89HDF\r\n\x1a\n", "HDF5"),
         (b"PK\x03\x04....", "zip archive"),
-        (b"\x1c\x00\x00\x00TFL3", "TensorFlow Lite"),
+        (b"\x1c\x00\x00\x00TFL3", "TFLite file that is damaged"),
         (b"\x80\x02\x8a\n", "PyTorch"),
         (b"\n<!DOCTYPE html><html>", "web page"),
         ("node {}".encode("utf-16"), "UTF-8"),

@@ -9,7 +9,7 @@ from gir.dialects.onnx.format import codec
 from gir.dialects.onnx.format import envelope as fields
 from gir.dialects.onnx.format.codec import External, messages
 from gir.dialects.onnx.format.envelope import FunctionEnvelope, GraphEnvelope, ModelEnvelope
-from gir.dialects.text import Described, TextForm, serialized, without_blanks
+from gir.dialects.text import Described, ProtobufTextForm, serialized, without_blanks
 from gir.dtypes import DType
 from gir.errors import require
 from gir.io import storage, wire
@@ -21,7 +21,7 @@ from gir.ir.tensor import Tensor
 from gir.ir.types import Type
 
 
-class OnnxText(TextForm):
+class OnnxText(ProtobufTextForm):
     structural_op_types = frozenset({INPUT, INITIALIZER, SPARSE_INITIALIZER})
     node_message, attr_field, note_fields = "NodeProto", fields.NODE_ATTR, fields.NODE_NOTES
 

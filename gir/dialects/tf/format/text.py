@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from gir.dialects.text import Described, TextForm, serialized, without_blanks
+from gir.dialects.text import Described, ProtobufTextForm, serialized, without_blanks
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.format import envelope as fields
 from gir.dialects.tf.format.checkpoint import Checkpoint, Entry, ValuesByName
@@ -36,7 +36,7 @@ class BundledValues(dict[str, Tensor]):
     """Values that came in the model's own checkpoint, for whoever can make one of them again."""
 
 
-class TensorFlowText(TextForm):
+class TensorFlowText(ProtobufTextForm):
     structural_op_types = frozenset({INPUT})
     node_message, attr_field, note_fields = "NodeDef", fields.NODE_ATTR, fields.NODE_NOTES
 

@@ -1,0 +1,1 @@
+"""How TFLite files spell things."""

@@ -1,0 +1,1 @@
+"""TFLite's operators as neutral ones, and back."""

@@ -1,0 +1,218 @@
+"""Recurrent layers that keep their state in a tensor of their own, as TFLite's do. Each gives only its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gir import sizes
+from gir.errors import known
+from gir.ir.tensor import Array
+from gir.ir.types import Type, require_equal
+from gir.ops import vectors
+from gir.ops.base import Effect, Op
+from gir.ops.control import Repeat, Trip
+from gir.ops.elementwise import Add, Clip, Div, Mul, Sigmoid, Sqrt, Square, Sub, Tanh
+from gir.ops.indexing import Concat, Gather, Split
+from gir.ops.layers import Decomposed
+from gir.ops.linalg import MatMul
+from gir.ops.recurrent import LSTM, RNN
+from gir.ops.reduction import ReduceMean, ReduceSum
+from gir.ops.shapes import Squeeze, Transpose, Unsqueeze
+from gir.sizes import Dim
+
+if TYPE_CHECKING:
+    from gir.ir.node import Value
+    from gir.rewrite.builder import Builder
+
+_TIMES_ROWS = MatMul(transpose_b=True)
+_SWAP = Transpose((1, 0, 2))
+_LEAST_VARIANCE = 1e-8
+
+
+class ResetState(Op):
+    """A layer's state as it is once the caller has reset it, which is what gir computes and converts."""
+
+    holds: Type
+    fill: int = 0
+
+    effect = Effect.FRESH
+
+    def infer(self) -> Type:
+        return self.holds
+
+    def evaluate(self) -> Array:
+        return np.full(known(self.holds.static_shape, "its shape"), self.fill, self.holds.dtype.numpy)
+
+    def decompose(self, b: Builder) -> Value:
+        return b.constant(self.evaluate())
+
+
+class Cells(Decomposed):
+    """The data is one step as [batch, inputs], or a sequence of them."""
+
+    activation: Op | None = None
+    bounds: tuple[float, ...] = ()  # The activation's further operands.
+    batch_first: bool = False
+
+    def activate(self, b: Builder, x: Value) -> Value:
+        return b(self.activation, x, *self.bounds) if self.activation else x
+
+    def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
+        weights = sum(sizes.product(w.dims) for w in others if w is not None and w.rank == 2 and w.tensor is not None)
+        return 2 * sizes.product(x.dims[:-1]) * weights
+
+    def check_batch(self, x: Value, state: Value) -> None:
+        batch = x.dims[0 if self.batch_first else -2]
+        require_equal(batch, state.dims[0] if state.rank == 2 else batch, "its state is for another batch size")
+
+    def by_time(self, b: Builder, x: Value, run: Callable[[Value], Value]) -> Value:
+        """`run` takes and gives [time, batch, features]."""
+        if x.rank == 2:
+            return b(Squeeze((0,)), run(b(Unsqueeze((0,)), x)))
+        return b(_SWAP, run(b(_SWAP, x))) if self.batch_first else run(x)
+
+    def scan(self, b: Builder, cell: Callable[..., list[Value]], steps: Value, state: Sequence[Value]) -> Value:
+        """The first part of the state after each step."""
+        if steps.dims[0] == 1:
+            return b(Unsqueeze((0,)), cell(b, b(Squeeze((0,)), steps), *state)[0])
+
+        def trip(b: Builder, index: Value, before: Sequence[Value]) -> Trip:
+            after = cell(b, b(Gather(0), steps, index), *before)
+            return Trip(after, after[:1])
+
+        return b.results(Repeat(trip, tuple(x.type for x in state)), vectors.size_of(b, steps, 0), None, *state)[-1]
+
+
+def _standard(b: Builder, layer: Op, x: Value, w: Value, r: Value, bias: Value, *rest: Value | None) -> Value:
+    """One direction of a layer that the other formats have."""
+    both = b(Concat(0), bias, b.constant(np.zeros(bias.type.static_shape or ()), bias.dtype))
+    w, r, both, *others = (value and b(Unsqueeze((0,)), value) for value in (w, r, both, *rest))
+    return b(Squeeze((1,)), b(layer, x, w, r, both, None, *others))
+
+
+def _as_rows(b: Builder, state: Value, width: Dim) -> Value:
+    return vectors.reshape(b, state, -1, width)  # type: ignore[arg-type]
+
+
+class PlainCells(Cells):
+    """Operands: data, input weights, recurrent weights, bias and state."""
+
+    def infer(self, x: Value, w: Value, *others: Value) -> Type:
+        return Type(x.dtype, (*x.dims[:-1], w.dims[0]))
+
+    def check(self, x: Value, *others: Value) -> None:
+        self.check_batch(x, others[-1])
+
+    def decompose(self, b: Builder, x: Value, w: Value, r: Value, bias: Value, state: Value) -> Value:
+        def cell(b: Builder, step: Value, before: Value) -> list[Value]:
+            return [self.activate(b, b(Add, step, b(_TIMES_ROWS, before, r)))]
+
+        def run(x: Value) -> Value:
+            if isinstance(self.activation, Tanh):
+                return _standard(b, RNN(w.dims[0], (False,), ((Tanh(),),)), x, w, r, bias, state)
+            return self.scan(b, cell, b(Add, b(_TIMES_ROWS, x, w), bias), [state])
+
+        return self.by_time(b, x, run)
+
+
+class GatedCells(Cells):
+    """An LSTM. Its gates are input, forget, cell and output; with no input gate, that is one minus the forget gate.
+
+    Operands: data; the gates' input weights, and their recurrent weights; peepholes for all but the cell gate; the
+    gates' biases; a projection's weights and bias; the hidden state and the cell; the gates' layer norm scales.
+    """
+
+    cell_clip: float = 0  # Bounds the cell, unless it is 0.
+    projection_clip: float = 0
+
+    def infer(self, x: Value, *others: Any) -> Type:
+        return Type(x.dtype, (*x.dims[:-1], others[7].dims[1]))
+
+    def check(self, x: Value, *others: Any) -> None:
+        self.check_batch(x, others[17])
+
+    def decompose(self, b: Builder, x: Value, *others: Any) -> Value:
+        w, r, (peep_in, peep_forget, peep_out), biases = others[:4], others[4:8], others[8:11], others[11:15]
+        projection, projection_bias, hidden, cell, *norms = others[15:]
+        units, norms = w[3].dims[0], norms or [None] * 4
+        state = _as_rows(b, hidden, r[3].dims[1]), _as_rows(b, cell, units)
+        gates = range(w[0] is None, 4)
+
+        def joined(parts: Sequence[Value], order: Sequence[int] = gates) -> Value:
+            return b(Concat(0), *(parts[gate] for gate in order))
+
+        def step(b: Builder, projected: Value, hidden: Value, cell: Value) -> list[Value]:
+            total = b(Add, projected, b(_TIMES_ROWS, hidden, recurrent))
+            sums = dict(zip(gates, b.results(Split(1, len(gates), even=True), total), strict=True))
+
+            def gate(index: int, peephole: Value | None, cell: Value) -> Value:
+                x = b(Add, sums[index], b(Mul, peephole, cell)) if peephole else sums[index]
+                return b(Add, b(Mul, _normalized(b, x), norms[index]), biases[index]) if norms[3] else x
+
+            staying = b(Sigmoid, gate(1, peep_forget, cell))
+            entering = b(Sigmoid, gate(0, peep_in, cell)) if 0 in sums else b(Sub, 1, staying)
+            cell = b(Add, b(Mul, staying, cell), b(Mul, entering, self.activate(b, gate(2, None, cell))))
+            cell = _clipped(b, cell, self.cell_clip)
+            hidden = b(Mul, b(Sigmoid, gate(3, peep_out, cell)), self.activate(b, cell))
+            if projection:
+                hidden = b(_TIMES_ROWS, hidden, projection)
+                hidden = _clipped(
+                    b, b(Add, hidden, projection_bias) if projection_bias else hidden, self.projection_clip
+                )
+            return [hidden, cell]
+
+        def run(x: Value) -> Value:
+            if w[0] and not (projection or norms[3]) and self._is_standard(x, cell):
+                layer = LSTM(units, (False,), ((Sigmoid(), Tanh(), Tanh()),))
+                peepholes = b(Concat(0), peep_in, peep_out, peep_forget) if peep_out else None
+                weights = (joined(parts, (0, 3, 1, 2)) for parts in (w, r, biases))
+                return _standard(b, layer, x, *weights, *state, peepholes)
+            projected = b(_TIMES_ROWS, x, joined(w))
+            return self.scan(b, step, projected if norms[3] else b(Add, projected, joined(biases)), state)
+
+        recurrent = joined(r)
+        return self.by_time(b, x, run)
+
+    def _is_standard(self, x: Value, cell: Value) -> bool:
+        """A step adds less than 1 to the cell, so a short sequence from zeros never reaches the bound."""
+        is_zero = cell.tensor is not None and not cell.array().any()
+        is_unbounded = self.cell_clip <= 0 or (is_zero and sizes.at_most(x.dims[0], int(self.cell_clip)))
+        return isinstance(self.activation, Tanh) and is_unbounded
+
+
+def _clipped(b: Builder, x: Value, bound: float) -> Value:
+    return b(Clip, x, -bound, bound) if bound > 0 else x
+
+
+def _normalized(b: Builder, x: Value) -> Value:
+    mean = ReduceMean((1,), True)
+    centred = b(Sub, x, b(mean, x))
+    return b(Div, centred, b(Sqrt, b(Add, b(mean, b(Square, centred)), _LEAST_VARIANCE)))
+
+
+class FilterBank(Cells):
+    """One step of an SVDF: features of the input, each filtered over time, and summed in groups of `rank`.
+
+    Operands: data, weights for the features, weights for time, an optional bias, and the features' past values.
+    """
+
+    rank: int = 1
+    state_bounds: tuple[float, ...] = ()  # The range of a state that is quantized.
+
+    def infer(self, x: Value, features: Value, *others: Value | None) -> Type:
+        return Type(x.dtype, (x.dims[0], features.dims[0] // self.rank))
+
+    def check(self, x: Value, *others: Any) -> None:
+        self.check_batch(x, others[-1])
+
+    def decompose(self, b: Builder, x: Value, features: Value, times: Value, bias: Value | None, state: Value) -> Value:
+        filters, memory = known(times.type.static_shape, "the shape of its weights")
+        newest = b(_TIMES_ROWS, x, features)
+        newest = b(Clip, newest, *self.state_bounds) if self.state_bounds else newest
+        past = vectors.take(b, vectors.reshape(b, state, -1, filters, memory), 2, 1)
+        weighted = b(Mul, b(Concat(2), past, b(Unsqueeze((2,)), newest)), times)
+        sums = b(ReduceSum((2,)), vectors.reshape(b, weighted, -1, filters // self.rank, self.rank * memory))
+        return self.activate(b, sums if bias is None else b(Add, sums, bias))

@@ -1,0 +1,85 @@
+"""What the target allows, LiteRT runs; and each row refuses something that it does not run."""
+
+import litert
+import numpy as np
+import pytest
+
+import gir
+from gir import ops
+from gir.errors import Decline
+from gir.ops.convolution import Weights
+from gir.targets.tflite import RANKS, TYPES, kernels
+
+WINDOW = True, (1, 1), (1, 1), "same"
+UNARY = """Relu Elu Gelu HardSwish Sigmoid Tanh Exp Log Sqrt Rsqrt Square Sin Cos Ceil Floor Round Abs Sign Neg Not Softmax
+    LogSoftmax ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceAny ReduceAll"""
+BINARY = """Add Sub Mul Div Pow FloorDiv Mod Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual
+    And Or BitwiseXor PRelu MatMul"""
+
+
+def ones(x, *shape):
+    return np.ones(shape, x.dtype.numpy)
+
+
+BUILDERS = [
+    *(lambda b, x, name=name: b(getattr(ops, name), x) for name in UNARY.split()),
+    *(lambda b, x, name=name: b(getattr(ops, name), x, ones(x, 2, 2)) for name in BINARY.split()),
+    *(lambda b, x, bounds=bounds: b(ops.Clip, x, *bounds) for bounds in ((0, 6), (-1, 1), (0, 1))),
+    *(lambda b, x, op=op: b(op, x) for op in (ops.ArgMax(1), ops.ArgMin(1), ops.LeakyRelu(0.1), ops.Split(0, 2))),
+    *(lambda b, x, op=op: b(op, x, x) for op in (ops.Atan2, ops.MatMul, ops.Concat(0), ops.Stack(0))),
+    *(lambda b, x, op=op: b(op(*WINDOW, kernel=(2, 2)), x) for op in (ops.MaxPool, ops.AveragePool)),
+    lambda b, x: b(ops.Conv(*WINDOW, Weights.OHWI), x, ones(x, 3, 1, 1, 2)),
+    lambda b, x: b(ops.Conv(*WINDOW, Weights.IHWO, 2), x, ones(x, 1, 1, 1, 2)),
+    lambda b, x: b(ops.DepthToSpace(2, True), b(ops.SpaceToDepth(2, True), x)),
+    lambda b, x: b(ops.Unstack(0, 2), x),
+    lambda b, x: b(ops.Split(0, 2), x, [1, 1]),
+    lambda b, x: b(ops.Pad, x, [[1, 0]] * x.rank),
+    lambda b, x: b(ops.Pad, x, [[1, 0]] * x.rank, ones(x)),
+    lambda b, x: b(ops.Fill, [2], b(ops.Reshape, b(ops.Window, x, [0] * x.rank, [1] * x.rank), [])),
+    lambda b, x: b(ops.Tile, x, [2] * x.rank),
+    lambda b, x: b(ops.Where, [True, False], x, x),
+    lambda b, x: b(ops.Gather(0), x, [1]),
+    lambda b, x: b(ops.Window, x, [0] * x.rank, [1] * x.rank),
+    lambda b, x: b(ops.Slice((0,), (1,)), x, [0], [1]),
+    lambda b, x: b(ops.Transpose(tuple(range(x.rank))[::-1]), x),
+    lambda b, x: b(ops.Expand, x, [2] * x.rank),
+    lambda b, x: b(ops.Cast(gir.dtypes.float32), x),
+    lambda b, x: b(ops.Unpacked(ops.Cast(gir.dtypes.float32)), x),
+]
+KINDS = [(name, 4) for name in ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]]
+KINDS += [(name, rank) for name in ("float32", "int32", "bool") for rank in (5, 6, 7, 8)]
+
+
+def test_what_is_allowed_runs():
+    tried, failed = set(), []
+    for build in BUILDERS:
+        for dtype, rank in KINDS:
+            model = gir.Model("tflite")
+            try:
+                with gir.Edit(model.graph) as b:
+                    b.add_output(build(b, b.add_input("x", gir.Type(dtype, [2] * rank))), "y")
+            except Decline:
+                continue
+            tried.update((op_type, dtype) for op_type in model.operator_counts())
+            try:
+                litert.run(model, [np.ones([2] * rank, dtype)])
+            except (RuntimeError, ValueError):
+                failed.append((*model.operator_counts(), dtype, rank))
+    assert not failed
+    assert {(op_type, dtype) for op_type, names in TYPES.items() for dtype in names} <= tried
+    assert RANKS.keys() <= TYPES.keys()
+
+
+@pytest.mark.parametrize(
+    ("row", "inputs", "body"),
+    [
+        ("element_types", "x: float64[2]", "y = LOGISTIC(x)"),
+        ("ranks", "x: float32[1,1,1,1,1,2,2]", "y = BATCH_MATMUL(x, x)"),
+        ("unlike_operands", "x: float32[2], z: int32[2]", "y = POW(x, z)"),
+    ],
+)
+def test_what_is_refused_does_not_run(row, inputs, body):
+    model = litert.parse(inputs, body)
+    assert [limit.name for limit in kernels.limits_on(model.graph.node("y"))] == [row]
+    with pytest.raises(RuntimeError):
+        litert.run(model, litert.inputs_for(model))
