@@ -32,7 +32,7 @@ class Engine:
         self._lite = self._owner._interpreter  # The public class reaches other subgraphs only by signature.
 
     def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> list[Any]:
-        results = {}
+        results: dict[str, Any] = {}
         with refusals():
             for subgraph in dict.fromkeys(min(self._places[name]) for name in fetches):
                 fed = {at: x for name, x in feeds.items() if (at := self._places[name].get(subgraph)) is not None}

@@ -17,6 +17,7 @@ from gir.io.storage import Piece
 from gir.ir.model import SERVING_KEY, Model
 from gir.ir.node import Value
 
+_DESCRIPTIONS = "TFLITE_METADATA"
 # Metadata that refers to tensors or operators by their numbers, with what is lost without it.
 _NUMBERED = {
     "OfflineMemoryAllocation": "the plan of memory for a microcontroller was left out, since the tensors have changed",
@@ -59,10 +60,12 @@ def _afresh(model: Model, envelope: ModelEnvelope, outside: bool | None) -> Enco
         raise GirError(f"this TFLite file can be copied but not changed, because {envelope.obstacle}")
     notes: list[str] = []
     numbering = Numbering(None, envelope.has_outside_buffers if outside is None else outside)
-    content = writing.build(_tables(model, envelope, numbering, notes))
-    if len(content) > writing.MAX_SIZE and not numbering.outside:
-        if outside is False:
-            raise GirError("a FlatBuffer holds at most 2 GiB; leave out --inline-data")
+    root = _tables(model, envelope, numbering, notes)
+    fits = sum(len(buffer.get("data", b"")) for buffer in numbering.buffers) <= writing.MAX_SIZE
+    content = writing.build(root) if fits else b""
+    if not fits or (len(content) > writing.MAX_SIZE and not numbering.outside):
+        if outside is not None:
+            raise GirError("a FlatBuffer holds at most 2 GiB" + "; leave out --inline-data" * (not outside))
         return _afresh(model, envelope, True)
     if envelope.archive:
         content = storage.join([content, archive.moved(envelope.archive, len(content))])
@@ -78,10 +81,17 @@ def _subgraphs(model: Model, envelope: ModelEnvelope, numbering: Numbering) -> t
 def _tables(model: Model, envelope: ModelEnvelope, numbering: Numbering, notes: list[str]) -> Table:
     parts, writers = _subgraphs(model, envelope, numbering)
     root = envelope.fields | {"subgraphs": [writer.table for writer in writers]}
+    if _DESCRIPTIONS in dict(envelope.metadata) and _has_other_ports(parts[0]):
+        notes.append("its metadata still describes the old inputs and outputs; --strip-metadata removes it")
     root["signature_defs"] = _signatures(model, envelope, parts, writers)
     root |= _metadata(envelope, numbering, notes)
     root |= {"operator_codes": numbering.codes, "buffers": numbering.buffers}
     return numbering.without_blanks(root, numbering.earlier and numbering.earlier.root)
+
+
+def _has_other_ports(part: Part) -> bool:
+    is_cut = any(value.node.origin for value in part.inputs)
+    return is_cut or tuple(value.name for value in part.outputs) != tuple(part.fields["outputs"])
 
 
 def _signatures(model: Model, envelope: ModelEnvelope, parts: list[Part], writers: list[SubgraphWriter]) -> list[Table]:

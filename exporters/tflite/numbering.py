@@ -37,14 +37,15 @@ class Numbering:
 
     def buffer(self, data: Piece, earlier: int | None = None, is_weight: bool = True, owner: Hashable = None) -> int:
         """Tensors share one if they hold the same few bytes or the same range of a file, or have the same `owner`."""
-        if earlier is not None:
+        if earlier is not None and self.earlier is not None:
             if data:
-                self.buffers[earlier] = _buffer(data, self.earlier.root["buffers"][earlier].get("offset", 0) > 1)  # type: ignore[union-attr]
+                self.buffers[earlier] = _buffer(data, self.earlier.root["buffers"][earlier].get("offset", 0) > 1)
             return earlier
         if not data:
             return 0
-        key = (id(data.source), data.start, data.size) if isinstance(data, Span) else owner or data
-        key = data if isinstance(data, bytes) else key
+        key: Hashable = data if isinstance(data, bytes) else owner or data
+        if isinstance(data, Span):
+            key = id(data.source), data.start, data.size
         if key not in self._buffers or not is_weight:
             self._buffers[key] = len(self.buffers)
             self.buffers.append(_buffer(data, self.outside and is_weight))

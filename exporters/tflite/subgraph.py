@@ -46,7 +46,7 @@ class SubgraphWriter:
                 self._add_operator(node)
             elif earlier or not node.output.uses:
                 self.index(node.output)
-        table = {key: part.fields[key] for key in ("name", "debug_metadata_index") if key in part.fields}
+        table: Table = {key: part.fields[key] for key in ("name", "debug_metadata_index") if key in part.fields}
         table |= {"inputs": inputs, "outputs": list(map(self.index, part.outputs))}
         table |= {"tensors": self._tensors, "operators": self._operators}
         self.table = table if earlier is None else numbering.without_blanks(table, earlier)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gir.ir.types import Type, require_equal
 from gir.ops import vectors
 from gir.ops.base import Effect, Op
 from gir.ops.control import Repeat, Trip
-from gir.ops.elementwise import Add, Clip, Div, Mul, Sigmoid, Sqrt, Square, Sub, Tanh
+from gir.ops.elementwise import Add, Clip, Div, Mul, Round, Sigmoid, Sqrt, Square, Sub, Tanh
 from gir.ops.indexing import Concat, Gather, Split
 from gir.ops.layers import Decomposed
 from gir.ops.linalg import MatMul
@@ -89,8 +89,8 @@ class Cells(Decomposed):
 def _standard(b: Builder, layer: Op, x: Value, w: Value, r: Value, bias: Value, *rest: Value | None) -> Value:
     """One direction of a layer that the other formats have."""
     both = b(Concat(0), bias, b.constant(np.zeros(bias.type.static_shape or ()), bias.dtype))
-    w, r, both, *others = (value and b(Unsqueeze((0,)), value) for value in (w, r, both, *rest))
-    return b(Squeeze((1,)), b(layer, x, w, r, both, None, *others))
+    operands = (value and b(Unsqueeze((0,)), value) for value in (w, r, both, None, *rest))
+    return b(Squeeze((1,)), b(layer, x, *operands))
 
 
 def _as_rows(b: Builder, state: Value, width: Dim) -> Value:
@@ -112,10 +112,37 @@ class PlainCells(Cells):
 
         def run(x: Value) -> Value:
             if isinstance(self.activation, Tanh):
-                return _standard(b, RNN(w.dims[0], (False,), ((Tanh(),),)), x, w, r, bias, state)
+                return _standard(
+                    b, RNN(known(w.type.static_shape, "its size")[0], (False,), ((Tanh(),),)), x, w, r, bias, state
+                )
             return self.scan(b, cell, b(Add, b(_TIMES_ROWS, x, w), bias), [state])
 
         return self.by_time(b, x, run)
+
+
+class Grid(NamedTuple):
+    scale: float
+    zero: int
+
+
+class StoredState(NamedTuple):
+    """A hidden state of integers. It is written on one grid; the next step and the caller read it on others."""
+
+    bits: int
+    written: Grid
+    as_state: Grid
+    as_result: Grid
+
+    def state(self, b: Builder, hidden: Value) -> Value:
+        half, steps = 1 << self.bits - 1, b(Round, b(Div, hidden, self.written.scale))
+        stored = b(Clip, b(Add, steps, self.written.zero), -half, half - 1)
+        return b(Mul, b(Sub, stored, self.as_state.zero), self.as_state.scale)
+
+    def result(self, b: Builder, state: Value) -> Value:
+        if self.as_state == self.as_result:
+            return state
+        steps = b(Add, b(Div, state, self.as_state.scale), self.as_state.zero - self.as_result.zero)
+        return b(Mul, steps, self.as_result.scale)
 
 
 class GatedCells(Cells):
@@ -127,6 +154,7 @@ class GatedCells(Cells):
 
     cell_clip: float = 0  # Bounds the cell, unless it is 0.
     projection_clip: float = 0
+    stored: StoredState | None = None
 
     def infer(self, x: Value, *others: Any) -> Type:
         return Type(x.dtype, (*x.dims[:-1], others[7].dims[1]))
@@ -162,7 +190,7 @@ class GatedCells(Cells):
                 hidden = _clipped(
                     b, b(Add, hidden, projection_bias) if projection_bias else hidden, self.projection_clip
                 )
-            return [hidden, cell]
+            return [self.stored.state(b, hidden) if self.stored else hidden, cell]
 
         def run(x: Value) -> Value:
             if w[0] and not (projection or norms[3]) and self._is_standard(x, cell):
@@ -174,13 +202,14 @@ class GatedCells(Cells):
             return self.scan(b, step, projected if norms[3] else b(Add, projected, joined(biases)), state)
 
         recurrent = joined(r)
-        return self.by_time(b, x, run)
+        result = self.by_time(b, x, run)
+        return self.stored.result(b, result) if self.stored else result
 
     def _is_standard(self, x: Value, cell: Value) -> bool:
         """A step adds less than 1 to the cell, so a short sequence from zeros never reaches the bound."""
         is_zero = cell.tensor is not None and not cell.array().any()
         is_unbounded = self.cell_clip <= 0 or (is_zero and sizes.at_most(x.dims[0], int(self.cell_clip)))
-        return isinstance(self.activation, Tanh) and is_unbounded
+        return isinstance(self.activation, Tanh) and is_unbounded and not self.stored
 
 
 def _clipped(b: Builder, x: Value, bound: float) -> Value:
@@ -191,6 +220,31 @@ def _normalized(b: Builder, x: Value) -> Value:
     mean = ReduceMean((1,), True)
     centred = b(Sub, x, b(mean, x))
     return b(Div, centred, b(Sqrt, b(Add, b(mean, b(Square, centred)), _LEAST_VARIANCE)))
+
+
+class BothWays(Decomposed):
+    """A layer run forwards, and another backwards. Operands: the data, and then the others of each in turn."""
+
+    cells: Cells
+    merges: bool = False  # The two results are joined along their last axis.
+
+    def _halves(self, others: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        return others[: len(others) // 2], others[len(others) // 2 :]
+
+    def infer(self, x: Value, *others: Any) -> list[Type]:
+        kinds: list[Any] = [self.cells.infer(x, *half) for half in self._halves(others)]
+        return [Type(x.dtype, (*x.dims[:-1], sum(kind.shape[-1] for kind in kinds)))] if self.merges else kinds
+
+    def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
+        return self.cells.flops(result, x, *others)
+
+    def decompose(self, b: Builder, x: Value, *others: Any) -> list[Value]:
+        def reverse(steps: Value) -> Value:
+            return vectors.take(b, steps, int(self.cells.batch_first), step=-1)
+
+        forward, backward = self._halves(others)
+        results = [b(self.cells, x, *forward), reverse(b(self.cells, reverse(x), *backward))]
+        return [b(Concat(2), *results)] if self.merges else results
 
 
 class FilterBank(Cells):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gir import dtypes, ops
+from gir import dtypes
 from gir.ir.types import Type
 from gir.ops import vectors
 from gir.ops.elementwise import Add, Cast, Div, Exp, Minimum, Mul, Sub
@@ -14,6 +14,7 @@ from gir.ops.indexing import Concat, Gather, Unstack
 from gir.ops.layers import Decomposed
 from gir.ops.padding import Pad
 from gir.ops.reduction import ArgMax, ReduceMax, TopK
+from gir.ops.sampling import SuppressOverlaps, SuppressOverlapsByClass
 from gir.ops.scatter import GatherND
 from gir.ops.shapes import Squeeze, Transpose, Unsqueeze
 
@@ -28,7 +29,7 @@ class Detections(Decomposed):
     """Decodes boxes against their anchors, and keeps the best that do not overlap.
 
     Operands: offsets as [1, anchors, 4 or more], scores as [1, anchors, classes] after any for the background, and the
-    anchors as (y, x, height, width). Results, as floats and filled up with zeros: corners, classes, scores, their count.
+    anchors as (y, x, height, width). Results, as floats padded with zeros: corners, classes, scores, their count.
     """
 
     most: int
@@ -69,12 +70,12 @@ class Detections(Decomposed):
 
     def _best_class(self, b: Builder, boxes: Value, scores: Value, limits: tuple[Value, Value]) -> list[Value]:
         best = b(ReduceMax((1,)), scores)
-        kept = b(ops.SuppressOverlaps, boxes, best, b.constant(self.most, dtypes.int32), *limits)
+        kept = b(SuppressOverlaps, boxes, best, b.constant(self.most, dtypes.int32), *limits)
         return [kept, b(Gather(0), b(ArgMax(1), scores), kept), b(Gather(0), best, kept)]
 
     def _each_class(self, b: Builder, boxes: Value, scores: Value, limits: tuple[Value, Value]) -> list[Value]:
         by_class = b(Unsqueeze((0,)), b(Transpose((1, 0)), scores))
-        rows = b(ops.SuppressOverlapsByClass, b(Unsqueeze((0,)), boxes), by_class, b.constant(self.per_class), *limits)
+        rows = b(SuppressOverlapsByClass, b(Unsqueeze((0,)), boxes), by_class, b.constant(self.per_class), *limits)
         count = b(Minimum, vectors.sizes_of(b, rows, (0,)), self.most)
         best, order = b.results(TopK(), b(GatherND, by_class, rows), count)
         _, labels, kept = b.results(Unstack(1, 3), b(Gather(0), rows, order))

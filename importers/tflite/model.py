@@ -83,6 +83,8 @@ def _read_signature(model: Model, table: Table, part: SubgraphReader) -> None:
         keyed = {entry.get("name", ""): part.value(entry.get("tensor_index", 0)) for entry in table.get(name, ())}
         if key in model.signatures or len(keyed) < len(table.get(name, ())):
             raise damaged(f"the signature {key!r} or one of its keys is there twice")
+        if not all(name.isprintable() for name in (key, *keyed)):
+            raise damaged(f"the signature {key!r} has a key that is not text")
         model.envelope.signatures.setdefault(key, {"subgraph": part.index})[name] = tuple(keyed)
         ordered = sorted(keyed.items(), key=lambda item: places.get(item[1], len(places)))
         return {name: model.graph.pin(value, "signature") for name, value in ordered}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from gir import dtypes
-from gir.dialects.tflite.format import operators, tensors
+from gir.dialects.tflite.format import operators, schema, tensors
 from gir.dialects.tflite.format.envelope import HOME
 from gir.dialects.tflite.format.operators import CONSTANT, PACKED, UNWRITTEN, VARIABLE, builtin
 from gir.dialects.tflite.format.reading import Reader, damaged
@@ -110,11 +110,13 @@ class SubgraphReader:
         return node
 
     def _define(self, value: Value, position: int) -> str:
-        """Its label: the tensor's name, unless that is missing or taken."""
+        """Its label: the tensor's name, unless that is missing, taken or not UTF-8."""
         if at(self._values, position, "tensor") is not None:
             raise GirError(f"tensor {position} of subgraph {self.index} is written twice, which gir cannot hold")
         self._values[position] = value
         label = name = self._read[position].get("name")
+        if name and not name.isascii():
+            label = schema.text_bytes(name).decode(errors="replace")
         while not label or label in self._labels or self.graph.has_name(label):
             label = f"{label or ''}#{position}"
         if label != name:

@@ -17,6 +17,7 @@ X, PAIR, IMAGE = "x: float32[2,3,4]", "x: float32[2,3,4], z: float32[3,1]", "x: 
 INTEGERS = "x: int32[2,3], z: int32[3]"
 WINDOW = 'stride_h=2, stride_w=1, padding="SAME"'
 POOL = f"{WINDOW}, filter_height=3, filter_width=2"
+TANH = 'fused_activation_function="TANH"'
 RELU6 = 'fused_activation_function="RELU6"'
 
 
@@ -28,24 +29,25 @@ def state(name, *shape):
     return f"{name} = Variable() {{_tensors=[{{shape={list(shape)}, is_variable=true}}]}}\n"
 
 
-def lstm(options, coupled=False, peepholes=False, projection=False, norms=False, kind="UNIDIRECTIONAL_SEQUENCE_LSTM"):
-    width = 2 if projection else 5
-
+def cell_weights(coupled=False, peepholes=False, projection=False, scale=0.7):
     def gates(*shape, present=True, count=4):
-        parts = [w(*shape, scale=0.7 + gate / 3 * (-1) ** gate) if present else "_" for gate in range(count)]
+        parts = [w(*shape, scale=scale + gate / 3 * (-1) ** gate) if present else "_" for gate in range(count)]
         return ["_" if coupled else parts[0], *parts[1:]]
 
-    operands = ["x", *gates(5, 4), *gates(5, width), *gates(5, present=peepholes, count=3), *gates(5)]
-    operands += [w(2, 5), w(2)] if projection else ["_", "_"]
-    operands += ["h", "c", *gates(5, present=norms)]
-    call = f'y = {kind}({", ".join(operands)}) {{fused_activation_function="TANH", {options}}}'
-    return state("h", 2, width) + state("c", 2, 5) + call
+    operands = [*gates(5, 4), *gates(5, 2 if projection else 5), *gates(5, present=peepholes, count=3), *gates(5)]
+    return ", ".join(operands + ([w(2, 5), w(2)] if projection else ["_", "_"]))
 
 
-UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX MATRIX_DIAG NEG RANK RELU RELU6
-    RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE"""
-BINARY = """ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM SQUARED_DIFFERENCE EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER
-    GREATER_EQUAL"""
+def lstm(options, norms=False, kind="UNIDIRECTIONAL_SEQUENCE_LSTM", **features):
+    scales = ", ".join(w(5, scale=1 + gate) if norms else "_" for gate in range(4))
+    call = f"y = {kind}(x, {cell_weights(**features)}, h, c, {scales}) {{{TANH}, {options}}}"
+    return state("h", 2, 2 if features.get("projection") else 5) + state("c", 2, 5) + call
+
+
+UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX MATRIX_DIAG NEG RANK RELU
+    RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE"""
+BINARY = """ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM SQUARED_DIFFERENCE EQUAL NOT_EQUAL LESS LESS_EQUAL
+    GREATER GREATER_EQUAL"""
 FLOAT = [
     *((X, f"y = {name}(x)") for name in UNARY.split()),
     *((X, f"y = {name}(ABS(x))") for name in ("LOG", "SQRT", "RSQRT")),
@@ -139,6 +141,22 @@ FLOAT = [
         for batch, options in ((2, 'fused_activation_function="TANH"'), (3, f"time_major=true, {RELU6}"))
     ),
     ("x: float32[2,4]", state("h", 2, 18) + f"y = SVDF(x, {w(6, 4)}, {w(6, 3)}, {w(3)}, h) {{rank=2, {RELU6}}}"),
+    (
+        X,
+        "".join(state(name, 3, 5) for name in "hcgd")
+        + f"y = BIDIRECTIONAL_SEQUENCE_LSTM(x, {cell_weights()}, {cell_weights(scale=0.2)}, h, c, g, d{', _' * 9}) "
+        + f"{{{TANH}, time_major=true, merge_outputs=true}}",
+    ),
+    (
+        X,
+        state("h", 3, 5)
+        + state("g", 3, 2)
+        + f"f, y = BIDIRECTIONAL_SEQUENCE_RNN(x, {w(5, 4)}, {w(5, 5)}, {w(5)}, h, "
+        + f"{w(2, 4)}, {w(2, 2)}, {w(2)}, g, _, _, _) {{{TANH}, time_major=true}}",
+    ),
+    *((X, f"y = STABLEHLO_{name}(x, COS(x))") for name in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM")),
+    *(("x: float32[2,1,8]", f"y = {name}(RFFT2D(x, {ints(1, 8)}))") for name in ("REAL", "IMAG", "COMPLEX_ABS")),
+    (X, f"y = RELU6(ADD(FULLY_CONNECTED(x, {w(5, 4)}, _) {{keep_num_dims=true}}, {w(5)}))"),
     (X, lstm("cell_clip=10.0")),
     (X, lstm("cell_clip=0.0", peepholes=True)),
     (X, lstm("cell_clip=0.3", coupled=True, peepholes=True)),
@@ -147,7 +165,10 @@ FLOAT = [
 ]
 
 
-def quantized(call, *inputs, result=levels(0.05, zero=-3), dtype="int8", options=""):
+RESULT = levels(0.05, zero=-3)
+
+
+def quantized(call, *inputs, result=RESULT, dtype="int8", options=""):
     inputs = ", ".join(each or "[]" for each in inputs)
     return f"y: {dtype}[...] = {call} {{input_quantization=[{inputs}], output_quantization=[{result}], {options}}}"
 
@@ -156,10 +177,32 @@ BYTES, DATA = "x: int8[2,6,5,4]", levels(0.02, zero=5)
 KERNEL, BIAS = w(3, 2, 2, 4, dtype="int8", scale=30), w(3, dtype="int32", scale=900)
 DEPTHWISE = f"DEPTHWISE_CONV_2D(x, {w(1, 2, 2, 4, dtype='int8', scale=30)}, int32[4] 700)"
 QUANTIZED = [
-    (BYTES, quantized(f"CONV_2D(x, {KERNEL}, {BIAS})", DATA, levels(0.01, 0.02, 0.005), levels(2e-4, 4e-4, 1e-4), options=f"{WINDOW}, {RELU6}")),
-    (BYTES, quantized(DEPTHWISE, DATA, levels(0.01, 0.02, 0.005, 0.01, axis=3), levels(2e-4, 4e-4, 1e-4, 2e-4), options=WINDOW)),
-    (BYTES, quantized(f"TRANSPOSE_CONV({ints(2, 12, 5, 3)}, {KERNEL}, x)", "", levels(0.01, 0.02, 0.005), DATA, options=WINDOW)),
-    (BYTES, quantized(f"FULLY_CONNECTED(x, {w(3, 4, dtype='int8', scale=30)}, {BIAS})", DATA, levels(0.01), levels(2e-4))),
+    (
+        BYTES,
+        quantized(
+            f"CONV_2D(x, {KERNEL}, {BIAS})",
+            DATA,
+            levels(0.01, 0.02, 0.005),
+            levels(2e-4, 4e-4, 1e-4),
+            options=f"{WINDOW}, {RELU6}",
+        ),
+    ),
+    (
+        BYTES,
+        quantized(
+            DEPTHWISE, DATA, levels(0.01, 0.02, 0.005, 0.01, axis=3), levels(2e-4, 4e-4, 1e-4, 2e-4), options=WINDOW
+        ),
+    ),
+    (
+        BYTES,
+        quantized(
+            f"TRANSPOSE_CONV({ints(2, 12, 5, 3)}, {KERNEL}, x)", "", levels(0.01, 0.02, 0.005), DATA, options=WINDOW
+        ),
+    ),
+    (
+        BYTES,
+        quantized(f"FULLY_CONNECTED(x, {w(3, 4, dtype='int8', scale=30)}, {BIAS})", DATA, levels(0.01), levels(2e-4)),
+    ),
     (BYTES, quantized("ADD(x, int8[4] [1,-90,30,7])", DATA, levels(0.03, zero=-9), options=RELU6)),
     (BYTES, quantized("MUL(x, x)", DATA, DATA)),
     (BYTES, quantized(f"MEAN(x, {ints(1, 2)})", DATA, "", result=levels(0.01))),
@@ -175,8 +218,11 @@ QUANTIZED = [
         "x: uint8[2,4], z: uint8[2,1]",
         quantized("CONCATENATION(x, z)", DATA, levels(0.1, zero=128), result=DATA, dtype="uint8", options="axis=1"),
     ),
-    ("x: int32[4]", quantized("EMBEDDING_LOOKUP(x, int8[3,2] [1,2,3,4,5,6])", "", levels(0.5), result="[]", dtype="float32")),
-]  # fmt: skip
+    (
+        "x: int32[4]",
+        quantized("EMBEDDING_LOOKUP(x, int8[3,2] [1,2,3,4,5,6])", "", levels(0.5), result="[]", dtype="float32"),
+    ),
+]
 
 
 def on_onnx_runtime(model, arrays):
@@ -203,11 +249,33 @@ def test_an_operator_means_what_its_kernel_does(inputs, body):
     assert not [node.op.reason for node in model.nodes() if isinstance(node.op, Opaque)]
     wanted = litert.run(content, arrays := litert.inputs_for(model))
     assert_close(interpreted(model, arrays), wanted, steps)
-    if "BITCAST" not in body:  # ONNX has none at the usual opset.
+    if "BITCAST" not in body and "RFFT" not in body:  # ONNX has no complex numbers, and no such cast at opset 18.
         assert_close(on_onnx_runtime(model, arrays), wanted, steps)
-    assert_close(interpreted(gir.convert(model, "saved_model"), arrays), wanted, steps)
+    if "RFFT" not in body:
+        assert_close(interpreted(gir.convert(model, "saved_model"), arrays), wanted, steps)
     gir.optimize(model)
     assert_close(litert.run(model, arrays), wanted)
+
+
+def test_an_integer_lstm_reads_its_state_and_its_result_on_other_scales_than_it_writes_them():
+    inputs, recurrent = ([w(5, size, dtype="int8", scale=20 + gate) for gate in range(4)] for size in (4, 5))
+    operands = ", ".join(["x", *inputs, *recurrent, *"___", *[w(5, dtype="int32", scale=900)] * 4, *"__hc____"])
+    hidden, cell = levels(0.004, zero=9), levels(2**-14)
+    given = DATA, *[levels(0.01)] * 8, *[""] * 3, *[levels(2e-4)] * 4, "", "", hidden, cell
+    inner = "{type=int8, quantization={scale=float32[1] 0.006, zero_point=int64[1] -9}}"
+    note = f'_operator={{type="UNIDIRECTIONAL_SEQUENCE_LSTM", intermediates=[{"{}, " * 4}{inner}]}}'
+    body = "".join(
+        f"{name} = Variable() {{_tensors=[{{shape=[2,5], type={kind}, is_variable=true}}], "
+        f"output_quantization=[{own}]}}\n"
+        for name, kind, own in (("h", "int8", hidden), ("c", "int16", cell))
+    )
+    body += quantized(
+        f"UNIDIRECTIONAL_SEQUENCE_LSTM({operands})", *given, result=levels(0.007), options=f"{TANH}, {note}"
+    )
+    model = gir.load(gir.to_bytes(litert.parse("x: int8[2,9,4]", body)))
+    arrays = litert.inputs_for(model)
+    with pytest.warns(UserWarning, match="from zeros"):
+        assert_close(on_onnx_runtime(model, arrays), litert.run(model, arrays), steps=2)
 
 
 def custom_options(data):
@@ -219,7 +287,8 @@ def test_detections_with_tied_scores(regular):
     options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "detections_per_class": 2}
     options |= {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.3, "use_regular_nms": regular}
     options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
-    body = f"""b, c, s, n = custom::TFLite_Detection_PostProcess(x, z, anchors) {{{custom_options(flexbuffers.Dumps(options))}}}"""
+    attrs = custom_options(flexbuffers.Dumps(options))
+    body = f"b, c, s, n = custom::TFLite_Detection_PostProcess(x, z, anchors) {{{attrs}}}"
     model = litert.parse("x: float32[1,12,4], z: float32[1,12,4], anchors: float32[12,4]", body, "b, c, s, n")
     offsets, scores, anchors = litert.inputs_for(model)
     arrays = [offsets, np.round(scores * 2) / 4 + 0.25, np.abs(anchors) / 2 + np.float32([0, 0, 0.5, 0.5])]

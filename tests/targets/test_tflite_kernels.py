@@ -11,10 +11,10 @@ from gir.ops.convolution import Weights
 from gir.targets.tflite import RANKS, TYPES, kernels
 
 WINDOW = True, (1, 1), (1, 1), "same"
-UNARY = """Relu Elu Gelu HardSwish Sigmoid Tanh Exp Log Sqrt Rsqrt Square Sin Cos Ceil Floor Round Abs Sign Neg Not Softmax
-    LogSoftmax ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceAny ReduceAll"""
-BINARY = """Add Sub Mul Div Pow FloorDiv Mod Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual
-    And Or BitwiseXor PRelu MatMul"""
+UNARY = """Relu Elu Gelu HardSwish Sigmoid Tanh Exp Log Sqrt Rsqrt Square Sin Cos Ceil Floor Round Abs Sign Neg Not
+    Softmax LogSoftmax ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceAny ReduceAll"""
+BINARY = """Add Sub Mul Div Pow FloorDiv Mod Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual
+    Equal NotEqual And Or BitwiseXor PRelu MatMul"""
 
 
 def ones(x, *shape):

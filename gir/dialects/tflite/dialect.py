@@ -11,7 +11,7 @@ from gir.dialects.base import Dialect, View
 from gir.dialects.tflite import quantization
 from gir.dialects.tflite.format import operators, schema, tensors
 from gir.dialects.tflite.format.envelope import HOME, RUNTIME_VERSION, ModelEnvelope
-from gir.dialects.tflite.format.operators import CONSTANT, RANDOM, SOURCES, VARIABLE, builtin
+from gir.dialects.tflite.format.operators import CONSTANT, PACKED, RANDOM, SOURCES, VARIABLE, builtin
 from gir.dialects.tflite.format.schema import UNKNOWN
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_DTYPES, OUTPUT_LEVELS
 from gir.dtypes import DType
@@ -103,6 +103,9 @@ class TFLite(Dialect):
         if not domain and (facts := builtin(op_type)) is not None:
             attrs = {name: value for name, value in attrs.items() if facts.defaults.get(name) != value}
             outputs = outputs if facts.outputs is None else facts.outputs
+            for position, value in enumerate(inputs):
+                is_read = op_type == "DENSIFY" or (op_type, position) == ("FULLY_CONNECTED", 1)
+                require(is_read or not value or value.node.op_type != PACKED, f"{op_type} does not read packed weights")
         for dtype in attrs.get(OUTPUT_DTYPES, ()):
             self.check_constant(graph, dtype)
         return Node(op_type, "", inputs, attrs, outputs, domain)

@@ -16,35 +16,14 @@ from gir.dialects.tflite.format.operators import IGNORE_LEVELS, PASS_BYTES
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_DTYPES, OUTPUT_LEVELS, entry, levels_at
 from gir.errors import require
 from gir.ir import inference
+from gir.ir.attributes import comparable
 from gir.ir.node import INPUT, STRUCTURAL, Node, Value
 from gir.ir.types import Type
 from gir.ops.quantized import Levels, Quantized
 
 # Their kernels work on the stored integers, and do not look at the scales.
-_ON_INTEGERS = PASS_BYTES | set(
-    [
-        "BROADCAST_TO",
-        "CAST",
-        "DENSIFY",
-        "DEPTH_TO_SPACE",
-        "DYNAMIC_UPDATE_SLICE",
-        "FILL",
-        "GATHER",
-        "GATHER_ND",
-        "MIRROR_PAD",
-        "PACK",
-        "REVERSE_V2",
-        "SELECT",
-        "SELECT_V2",
-        "SLICE",
-        "SPACE_TO_DEPTH",
-        "SPLIT",
-        "SPLIT_V",
-        "STRIDED_SLICE",
-        "TILE",
-        "UNPACK",
-    ]
-)
+_ON_INTEGERS = PASS_BYTES | {"CAST", "DENSIFY", "DYNAMIC_UPDATE_SLICE", "FILL", "PACK", "SELECT", "SELECT_V2", "SPLIT"}
+_REARRANGE = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
 _SEEN_BY_THE_VIEW = IGNORE_LEVELS | {COMPOSITE, "QUANTIZE", "DEQUANTIZE"}
 
 
@@ -54,7 +33,10 @@ def view(node: Node, view_plain: Callable[[Node], View]) -> View:
     twin = node.preview()
     twin.attrs = {name: value for name, value in node.attrs.items() if name not in (INPUT_LEVELS, OUTPUT_LEVELS)}
     twin.outputs = node.outputs
-    on_integers = node.op_type in _ON_INTEGERS
+    if _only_rearranges(node):
+        return view_plain(twin)
+    # A GATHER may also dequantize what it picks.
+    on_integers = node.op_type in _ON_INTEGERS and (OUTPUT_LEVELS in node.attrs or node.op_type != "GATHER")
     behind: dict[Value | None, tuple[Value, Levels]] = {}
     inputs = list(node.inputs)
     for position, value in enumerate(node.inputs):
@@ -76,6 +58,18 @@ def view(node: Node, view_plain: Callable[[Node], View]) -> View:
         require(all(value.dtype.is_signed for value, _ in behind.values()), "its data is float and its weights uint8")
     quantized = Quantized(op, tuple(levels for _, levels in pairs), results, types, on_integers)
     return quantized, *(value for value, _ in pairs)
+
+
+def _only_rearranges(node: Node) -> bool:
+    """Rules may treat it as plain, since whatever they put in its place is written with its input's quantization."""
+    if node.op_type not in _REARRANGE or not node.inputs or node.inputs[0] is None or node.inputs[0].tensor is not None:
+        return False
+    given = levels_at(node, INPUT_LEVELS, 0)
+    return (
+        given is not None
+        and given.scale.size == 1
+        and comparable(given) == comparable(levels_at(node, OUTPUT_LEVELS, 0))
+    )
 
 
 def stand_in(value: Value) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flatbuffers import flexbuffers
+
 from gir.dialects import nesting
 from gir.dialects.nesting import Callee, Nesting
 from gir.dialects.tflite.format import tensors
@@ -30,11 +32,12 @@ class Subgraphs(Nesting):
     def callee(self, node: Node) -> Callee | None:
         named = references(node) if node.op_type == COMPOSITE else ()
         body = node.graph.model.functions.get(named[0].name) if named else None
-        return body and Callee(body)
+        return None if body is None else Callee(body)
 
     def call(self, b: Builder, body: Graph, arguments: Sequence[Value]) -> Node:
         b.model.functions[body.name] = body
-        attrs = {"name": f"gir.{body.name}", "decomposition": FunctionRef(body.name)}
+        attrs: dict[str, Any] = {"name": f"gir.{body.name}", "decomposition": FunctionRef(body.name)}
+        attrs["composite_attributes"] = bytes(flexbuffers.Dumps({}))  # The runtime needs some.
         return b.native_node(COMPOSITE, arguments, attrs, len(body.outputs))
 
     def functions_named_by(self, node: Node) -> list[str]:

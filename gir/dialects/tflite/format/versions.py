@@ -98,6 +98,11 @@ _BY_TYPE = {
     "TRANSPOSE_CONV": "int8=2",
     "CAST": "uint32=2 int8=3 uint16=4 float64=5 float16=5 int4=6 bfloat16=7 int2=8 uint4=8",
 }
+_TYPE_VERSIONS = {
+    op_type: {name: int(version) for name, version in (pair.split("=") for pair in pairs.split())}
+    for op_types, pairs in _BY_TYPE.items()
+    for op_type in op_types.split()
+}
 _DATA_AT = {"SPLIT": 1, "FILL": 1, "EMBEDDING_LOOKUP": 1, "TRANSPOSE_CONV": 1, "SELECT_V2": 1, "SPARSE_TO_DENSE": 2}
 _ASYMMETRIC = "asymmetric_quantize_inputs"
 
@@ -137,7 +142,11 @@ _BY_USE: dict[str, Callable[[_Use], dict[int, object]]] = {
     },
     "BATCH_MATMUL": lambda u: {4: u.is_hybrid() and u.option(_ASYMMETRIC)},
     "SVDF": lambda u: {2: u.is_hybrid(), 4: u.is_hybrid() and u.option(_ASYMMETRIC)},
-    "RNN UNIDIRECTIONAL_SEQUENCE_RNN": lambda u: {2: u.is_hybrid(), 3: u.is_hybrid() and u.option(_ASYMMETRIC)},
+    "RNN UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN": lambda u: {
+        2: u.is_hybrid(),
+        3: u.is_hybrid() and u.option(_ASYMMETRIC),
+    },
+    "BIDIRECTIONAL_SEQUENCE_LSTM": lambda u: {2: u.is_hybrid(2), 3: u.is_hybrid(2) and u.option(_ASYMMETRIC)},
     "LSTM": lambda u: {
         2: u.option("kernel_type") == "BASIC",
         3: u.is_hybrid(2),
@@ -188,11 +197,6 @@ _BY_USE: dict[str, Callable[[_Use], dict[int, object]]] = {
     "BROADCAST_TO": lambda u: {2: True},  # Its first version was withdrawn.
 }
 
-_TYPE_VERSIONS = {
-    op_type: {name: int(version) for name, version in (pair.split("=") for pair in pairs.split())}
-    for op_types, pairs in _BY_TYPE.items()
-    for op_type in op_types.split()
-}
 _USE_VERSIONS = {op_type: rule for op_types, rule in _BY_USE.items() for op_type in op_types.split()}
 
 

@@ -62,15 +62,15 @@ class _Building:
         self._prepend = {code: getattr(builder, f"Prepend{name}") for code, name in _PREPEND.items()}
         self._tail: list[Piece] = []
         self._tail_size = 0
-        self._absolute: list[tuple[int, int]] = []  # Where a field is, and the place in the tail that it is to name.
+        self._outside: list[tuple[int, Piece]] = []  # Each with the place of the field that is to hold its offset.
 
     def finish(self, model: Table) -> Piece:
         builder = self._builder
         builder.Prep(ALIGNMENT, 0)
         builder.Finish(self._table("Model", model), IDENTIFIER)
         head = builder.Output()
-        for from_end, place in self._absolute:
-            struct.pack_into("<Q", head, len(head) - from_end, len(head) + place)
+        for from_end, data in self._outside:  # They come last, since the runtime verifies only the first 2 GiB.
+            struct.pack_into("<Q", head, len(head) - from_end, len(head) + self._append(data))
         return storage.join([bytes(head), *self._tail])
 
     def _append(self, data: Piece, prefix: bytes = b"") -> int:
@@ -93,7 +93,7 @@ class _Building:
                 continue
             field = fields[key]
             if type(value) is Outside:
-                outside.append((field.slot, self._append(value.data)))
+                outside.append((field.slot, value.data))
             elif field.form is Form.SCALAR:
                 if value != field.default:
                     numbers.append((field.slot, field.code, _number(field, value)))
@@ -103,10 +103,10 @@ class _Building:
             else:
                 offsets.append((field.slot, self._pointee(field, value)))
         builder.StartObject(slots)
-        for slot, place in outside:
+        for slot, data in outside:
             builder.PrependUint64(0)
             builder.Slot(slot)
-            self._absolute.append((builder.Offset(), place))
+            self._outside.append((builder.Offset(), data))
         for slot, offset in offsets:
             builder.PrependUOffsetTRelative(offset)
             builder.Slot(slot)

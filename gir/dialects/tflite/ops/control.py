@@ -44,7 +44,8 @@ def _while(n: Reading) -> View:
     body, test = _body(n, "body", count, count), _body(n, "cond", count, 1)
     verdict = test.outputs[0].value
     require(not tensors.entry(verdict.node, tensors.NOTED, verdict.index, {}).get("shape"), "its test gives a vector")
-    return _stateless(Loop(body, count, test)), None, None, *n.inputs
+    operands = (None, None, *n.inputs)
+    return _stateless(Loop(body, count, test)), *operands
 
 
 @tflite.views(COMPOSITE)

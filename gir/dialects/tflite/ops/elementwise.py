@@ -44,7 +44,9 @@ for _op_type, _op in {
 tflite.maps(ops.LeakyRelu, "LEAKY_RELU", alpha="alpha")
 tflite.maps(ops.Gelu, "GELU", approximate="approximate")
 tflite.reads(ops.Shift(left=False, clamps=True), "RIGHT_SHIFT")
-tflite.views("ADD_N")(lambda n: (ops.AddN(), *n.inputs))
+for _name, _op in {"ADD": ops.Add, "MULTIPLY": ops.Mul, "MAXIMUM": ops.Maximum, "MINIMUM": ops.Minimum}.items():
+    tflite.reads(_op, f"STABLEHLO_{_name}")
+tflite.reads(ops.AddN, "ADD_N")
 tflite.views("BITCAST")(lambda n: (ops.Bitcast(result_dtype(n)), n[0]))
 
 
@@ -57,7 +59,8 @@ def _arithmetic(n: Reading) -> View:
 @tflite.views(*CLIPS)
 def _clip(n: Reading) -> View:
     require(n[0].dtype.is_float, "its data is an integer with no scale")
-    return ops.Clip(), n[0], *(n.literal(bound, n[0].dtype) for bound in CLIPS[n.node.op_type])
+    low, high = (n.literal(bound, n[0].dtype) for bound in CLIPS[n.node.op_type])
+    return ops.Clip(), n[0], low, high
 
 
 @tflite.emits(ops.Clip)
@@ -89,4 +92,5 @@ def _bucketize(n: Reading) -> View:
 
 @tflite.views("FAKE_QUANT")
 def _fake_quantize(n: Reading) -> View:
-    return FakeQuantize(n["num_bits"]), n[0], *(n.literal(n[end], dtypes.float32) for end in ("min", "max"))
+    low, high = (n.literal(n[end], dtypes.float32) for end in ("min", "max"))
+    return FakeQuantize(n["num_bits"]), n[0], low, high

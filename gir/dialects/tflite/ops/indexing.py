@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from gir import dtypes, ops
+from gir import dtypes, ops, sizes
 from gir.dialects import slicing
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
@@ -15,6 +13,7 @@ from gir.errors import require
 from gir.ir.node import Value
 from gir.ops import scatter, vectors
 from gir.ops.diagonals import DiagonalMatrix, WithDiagonal
+from gir.ops.elementwise import Maximum, Minimum
 from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack
 from gir.ops.layers import UpdateWindow
 from gir.ops.padding import BatchToSpace, DepthBlocks, DepthToSpace, Pad, SpaceToBatch, SpaceToDepth
@@ -25,8 +24,6 @@ from gir.rewrite.builder import Builder
 tflite.views("SLICE")(slicing.view_slice)
 tflite.views("REVERSE_V2")(slicing.view_reverse)
 tflite.views("STRIDED_SLICE")(slicing.view_strided_slice)
-tflite.emits(Subscript)(partial(slicing.emit_subscript, "STRIDED_SLICE"))
-tflite.emits(Slice)(partial(slicing.emit_slice, "STRIDED_SLICE"))
 tflite.emits(Window)(lambda b, op, x, starts, lengths: b.native("SLICE", x, int32(b, starts), int32(b, lengths)))
 
 tflite.reads(Pad, "PAD", "PADV2")
@@ -48,6 +45,19 @@ tflite.views("SPACE_TO_BATCH_ND")(lambda n: (SpaceToBatch(n[1].ints()), n[0], n[
 tflite.views("BATCH_TO_SPACE_ND")(lambda n: (BatchToSpace(n[1].ints()), n[0], n[2]))
 tflite.views("DEPTH_TO_SPACE")(lambda n: (DepthToSpace(n["block_size"], channels_last=True), n[0]))
 tflite.views("SPACE_TO_DEPTH")(lambda n: (SpaceToDepth(n["block_size"], channels_last=True), n[0]))
+
+
+@tflite.emits(Slice, Subscript)
+def _emit_strided_slice(b: Builder, op: Slice | Subscript, x: Value, starts: Value, stops: Value) -> Value:
+    def narrow(bound: Value) -> Value:
+        if bound.tensor is not None or bound.dtype is dtypes.int32:
+            return bound
+        require(b.lowering, "TFLite's STRIDED_SLICE takes its bounds as int32")
+        return int32(b, b(Maximum, b(Minimum, bound, sizes.MAX_SIZE), -sizes.MAX_SIZE))
+
+    if isinstance(op, Slice):
+        return slicing.emit_slice("STRIDED_SLICE", b, op, x, narrow(starts), narrow(stops))
+    return slicing.emit_subscript("STRIDED_SLICE", b, op, x, narrow(starts), narrow(stops))
 
 
 def _count(n: Reading, attr: str, count: int) -> int:

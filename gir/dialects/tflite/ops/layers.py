@@ -108,7 +108,7 @@ def _emit_bias_add(b: Builder, op: BiasAdd, x: Value, bias: Value) -> Value:
 @tflite.views("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 def _pool(n: Reading) -> View:
     require(n[0].dtype.is_float or n.node.op_type == "MAX_POOL_2D", "its data is an integer with no scale")
-    parameters = _window(n) | {"kernel": (n["filter_height"], n["filter_width"])}
+    parameters: dict[str, Any] = _window(n) | {"kernel": (n["filter_height"], n["filter_width"])}
     require(min(parameters["kernel"]) > 0, "its window is malformed")
     if n.node.op_type == "MAX_POOL_2D":
         return activated(n, MaxPool(**parameters), n[0])
@@ -134,6 +134,8 @@ def _fully_connected(n: Reading) -> View:
     require_alike(x, w, bias)
     require(w.rank == 2 and (bias is None or bias.shape is None or bias.rank == 1), "its weights are not a matrix")
     is_matrix = x.shape is not None and x.rank == 2 and x.dims[1] == w.dims[1]
+    if keeps_rank and bias is None and not is_matrix and x.shape is not None and x.rank > 2:
+        return activated(n, MatMul(transpose_b=True), x, w)
     return activated(n, Gemm(transpose_b=True) if is_matrix else Dense(keeps_rank), x, w, bias)
 
 

@@ -20,8 +20,9 @@ from gir.ops.sources import Identity
 from gir.rewrite.builder import Builder
 
 
-def _literals(levels: Levels, dtype: dtypes.DType) -> list[Value | None]:
-    return [tensor and literal(tensor) for tensor in levels.operands(dtype)]
+def _literals(levels: Levels, dtype: dtypes.DType) -> tuple[Value, Value | None]:
+    scale, zero = levels.operands(dtype)
+    return literal(scale), None if zero is None else literal(zero)
 
 
 @tflite.views("DEQUANTIZE")
