@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from itertools import islice
 
+from gir.ir.node import Node
+from gir.ir.traversal import reach
 from gir.targets.kernels import Kernels
-
-if TYPE_CHECKING:
-    from gir.ir.node import Node
 
 kernels = Kernels("LiteRT")
 
+_MAX_SEARCHED = 64
 _INDICES = "float32 int32 int64"
 # The element types of the data, where that is not quantized.
 _TYPES = {
@@ -56,3 +56,12 @@ def ranks(node: Node) -> bool:
 def unlike_operands(node: Node) -> bool:
     x, y = (value.type for value in node.inputs if value)
     return x.dtype is not y.dtype or (node.op_type == "ATAN2" and x.shape != y.shape)
+
+
+@kernels.is_fragile("RESHAPE")
+def defers_a_flex_operator(node: Node) -> bool:
+    """What follows a computed shape is prepared only when it runs, so the model allocates without the Flex delegate."""
+    if all(value is None or value.tensor is not None for value in node.inputs[1:]):
+        return False
+    later = islice(reach([node], Node.successors), _MAX_SEARCHED)
+    return any(other.domain and other.op_type.startswith("Flex") for other in later)

@@ -83,3 +83,15 @@ def test_what_is_refused_does_not_run(row, inputs, body):
     assert [limit.name for limit in kernels.limits_on(model.graph.node("y"))] == [row]
     with pytest.raises(RuntimeError):
         litert.run(model, litert.inputs_for(model))
+
+
+def test_a_model_that_allocates_without_the_flex_delegate_still_does():
+    body = """rows = CAST(CAST(SLICE(SHAPE(x) {out_type=int32}, int32[1] 0, int32[1] 1)) {output_dtypes=[int64]}) {
+          output_dtypes=[int32]}
+        y: float32[...] = custom::FlexErf(RESHAPE(x, CONCATENATION(rows, int32[1] 6)))"""
+    content = gir.to_bytes(litert.parse("x: float32[n,2,3]", body))
+    gir.optimize(kept := gir.load(content))
+    litert.interpreter(gir.to_bytes(kept)).allocate_tensors()
+    settled = litert.parse("x: float32[n,2,3]", "y: float32[...] = custom::FlexErf(RESHAPE(x, int32[2] [-1, 6]))")
+    with pytest.raises(RuntimeError, match="Flex"):
+        litert.interpreter(gir.to_bytes(settled)).allocate_tensors()
