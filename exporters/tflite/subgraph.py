@@ -66,7 +66,8 @@ class SubgraphWriter:
             return levels
         if not value.dtype.is_integer:
             return None
-        if levels is None and node.op_type in PASS_BYTES and (source := node.inputs[0]) in self._written:
+        source = node.inputs[0] if node.inputs else None
+        if levels is None and node.op_type in PASS_BYTES and source in self._written:
             levels = self._written[source][1]
         if levels is None and node.op_type in (INPUT, CONSTANT, "CAST", *PASS_BYTES):
             levels = next(filter(None, (levels_at(reader, INPUT_LEVELS, place) for reader, place in value.uses)), None)
