@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gir import sizes
 from gir.errors import GirError
 from gir.ir.graph import Graph
+from gir.ops.layers import Activated
 from gir.passes.inline import drop_unused_functions
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context
@@ -50,6 +51,11 @@ def _has_plain_sizes(graph: Graph) -> bool:
     return all(shape is not None and all(sizes.is_plain(dim, given) for dim in shape) for shape in shapes)
 
 
+def _has_fused_kernels(context: Context) -> bool:
+    model = context.model
+    return Activated in model.dialect.emitters and Target.of(model, context.options).dialect == model.dialect.name
+
+
 def _has_casts_to_join(context: Context) -> bool:
     """A port that is given the lower precision too needs no detour through float32."""
     options = context.options
@@ -71,6 +77,7 @@ OPTIMIZE = Pipeline(
         Step("layout"),
         Step("simplify", when=lambda context: context.trace.fired["layout"]),
         Step("settle", when=_may_be_unsettled),
+        Step("fuse_kernels", when=_has_fused_kernels),
         Step("lower_precision", when=lambda context: context.options.dtype),
         Step("casts", when=_has_casts_to_join),
     ],

@@ -39,6 +39,7 @@ UPWARDS = {
     ("gir.ops.base", "gir.rewrite.patterns"): "`Op.of` makes a pattern",
     ("gir.ops.control", "gir.ir.inference"): "the types of a branch or a loop are those of its bodies",
     ("gir.ops.recurrent", "gir.evaluate.eager"): "its evaluator is its decomposition",
+    ("gir.ops.layers", "gir.evaluate.eager"): "its evaluators are its decompositions",
     ("gir.ir.model", "gir.dialects"): "a model is made by its dialect's name",
     ("gir.ir.model", "gir.api.reports.draw"): "a notebook shows a model as a picture",
     ("gir.ir.graph", "gir.nx.view"): "a graph gives its `digraph`, whose changes are edits",

@@ -142,6 +142,8 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
     _refuse_state(model, target)
+    if model.dialect.variables(model.graph):
+        report.notes.append("each call starts the recurrent layers from zeros, as after `reset_all_variables()`")
     return report
 
 
@@ -163,9 +165,9 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
 
 
 def _refuse_state(model: Model, target: Dialect) -> None:
-    if variables := [node.name for node in model.nodes() if isinstance(node.op, Variable)]:
+    if variables := [node.title for node in model.nodes() if isinstance(node.op, Variable)]:
         names = listed(variables, 10)
-        if model.checkpoint is None:
+        if model.checkpoint is None and model.dialect.has_checkpoints:
             raise GirError(
                 f"the variables {names} have no values, or change; if there is a checkpoint, use --checkpoint"
             )

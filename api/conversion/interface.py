@@ -39,7 +39,11 @@ def interface_of(model: Model, inputs_named: Sequence[str] = (), outputs_named: 
     """The inputs and outputs of a model that has been through `extract`, by the names that callers know."""
     graph = model.graph
     if graph.dialect.names_values:
-        return Interface({value.name: value for value in graph.inputs}, {pin.name: pin.value for pin in graph.outputs})
+        sides = _serving(model) or Signature({}, {})
+        taken, given = ({pin.target: key for key, pin in side.items()} for side in sides)
+        outputs = {given.get(pin.value, pin.name): pin.value for pin in graph.outputs}
+        inputs = {taken.get(value, value.name): value for value in graph.inputs}
+        return Interface(inputs, outputs if outputs_named else outputs | sides.output_values)
 
     as_tensor = graph.dialect.tensor_name
     keyed: dict[str, Value] = {}

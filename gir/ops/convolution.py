@@ -35,9 +35,16 @@ class Weights(enum.Enum):
     OIHW = "[O, I / groups, *kernel]"
     HWIO = "[*kernel, I / groups, O]"
     HWIM = "[*kernel, I, O / I]"  # Depthwise: a group for each input channel.
+    OHWI = "[O, *kernel, I / groups]"
+    IHWO = "[I / groups, *kernel, O]"
 
     def __repr__(self) -> str:
         return self.name
+
+    def axes(self, rank: int) -> Perm:
+        """Which axis of OIHW each of its own is. HWIM counts as HWIO."""
+        places = {"O": (0,), "I": (1,), "H": range(2, rank), "W": (), "M": (0,)}
+        return tuple(axis for letter in self.name for axis in places[letter])
 
 
 class Convolution(Windowed):
@@ -53,6 +60,10 @@ class Convolution(Windowed):
             return shape[0], shape[1], tuple(shape[2:])
         if self.weights is Weights.HWIO:
             return shape[-1], shape[-2], tuple(shape[:-2])
+        if self.weights is Weights.OHWI:
+            return shape[0], shape[-1], tuple(shape[1:-1])
+        if self.weights is Weights.IHWO:
+            return shape[-1], shape[0], tuple(shape[1:-1])
         return shape[-2] * shape[-1], 1, tuple(shape[:-2])
 
     def kernel_of(self, w: Value) -> tuple[Any, ...]:
@@ -60,7 +71,7 @@ class Convolution(Windowed):
 
     def per_output(self, vector: Array, shape: Sequence[int]) -> Array:
         """A number for each output channel, arranged to broadcast against weights of this shape."""
-        if self.weights is Weights.OIHW:
+        if self.weights in (Weights.OIHW, Weights.OHWI):
             return vector.reshape(-1, *[1] * (self.rank - 1))
         return vector.reshape(-1, shape[-1])
 
@@ -71,12 +82,13 @@ class Convolution(Windowed):
         outputs, inputs, _ = self.filter_dims(shape)
         by_group = vector.reshape(-1, inputs)
         matrix = by_group if len(by_group) == 1 else by_group.repeat(outputs // len(by_group), axis=0)
-        return matrix.T if self.weights is Weights.HWIO else matrix.reshape(*matrix.shape, *[1] * (self.rank - 2))
+        return matrix.reshape(*matrix.shape, *[1] * (self.rank - 2)).transpose(self.weights.axes(self.rank))
 
     def sum_per_output(self, w: Array) -> Array:
         """The sum of the weights that lead to each output channel."""
         outputs = self.filter_dims(w.shape)[0]
-        total: Array = w.reshape(outputs, -1).sum(1) if self.weights is Weights.OIHW else w.reshape(-1, outputs).sum(0)
+        is_first = self.weights in (Weights.OIHW, Weights.OHWI)
+        total: Array = w.reshape(outputs, -1).sum(1) if is_first else w.reshape(-1, outputs).sum(0)
         return total
 
     def stored_as(self, b: Builder, w: Value, weights: Weights) -> tuple[Self, Value]:
@@ -84,14 +96,13 @@ class Convolution(Windowed):
         if weights is self.weights:
             return self, w
         require(b.lowering, f"the target needs the weights as {weights.value}")
-        axes = self.rank - 2
-        if self.weights is Weights.OIHW:
-            w = b(Transpose((*range(2, self.rank), 1, 0)), w)
-        if Weights.HWIM in (self.weights, weights):
-            inputs = self.groups if weights is Weights.HWIM else 1
-            w = vectors.reshape(b, w, vectors.sizes_of(b, w, range(axes)), inputs, -1)
-        if weights is Weights.OIHW:
-            w = b(Transpose((axes + 1, axes, *range(axes))), w)
+        space, own, wanted = range(self.rank - 2), self.weights.axes(self.rank), weights.axes(self.rank)
+        if self.weights is Weights.HWIM:
+            w = vectors.reshape(b, w, vectors.sizes_of(b, w, space), 1, -1)
+        if own != wanted:
+            w = b(Transpose(tuple(map(own.index, wanted))), w)
+        if weights is Weights.HWIM:
+            w = vectors.reshape(b, w, vectors.sizes_of(b, w, space), self.groups, -1)
         return self.replace(weights=weights), w
 
     def add_bias(self, b: Builder, result: Value, bias: Value) -> Value:
@@ -108,8 +119,7 @@ class Convolution(Windowed):
     def _by_group(self, w: Array, groups: int) -> Array:
         """The weights as [*kernel, groups, inputs, outputs]."""
         _, inputs, kernel = self.filter_dims(w.shape)
-        if self.weights is Weights.OIHW:
-            w = np.moveaxis(w, (0, 1), (-1, -2))
+        w = w.transpose([*map(self.weights.axes(self.rank).index, Weights.HWIO.axes(self.rank))])
         return at_least_single(w).reshape(*kernel, inputs, groups, -1).swapaxes(-2, -3)
 
 

@@ -121,9 +121,10 @@ class Rewriter:
         fuel = _REWRITES_PER_NODE * (len(graph) + 100)
         retyped = graph.retyped = []
         kernels = Target.of(graph.model, self._options).kernels
+        is_native = kernels is graph.dialect.kernels
         try:
             for node, only in worklist:
-                if node.subgraphs and kernels.must_stay(node):
+                if (node.subgraphs or is_native) and node.op_type in kernels.fragile and kernels.must_stay(node):
                     continue
                 edit = self._visit(node, only, memory, worklist)
                 if edit is not None:

@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Where the passes of everyday jobs are. Looking for any other that is not registered yet imports all of them.
 _HOMES = {
+    "gir.passes.fuse": ("fuse_kernels",),
     "gir.passes.standard": ("simplify", "settle", "refreeze"),
     "gir.passes.inline": ("inline",),
     "gir.passes.prune": ("extract", "prune"),
