@@ -32,8 +32,7 @@ def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> 
     lines = []
     if _can_cut(after) and not outputs.issubset(after):
         untyped = "".join(f" --input-type {_spelled([v])}=TYPE" for v in after if v.dtype is dtypes.unknown)
-        rankless = "".join(f" --input-shape {_spelled([v])}=SIZES" for v in after if v.shape is None)
-        lines.append(f"  the part after them: --inputs {_spelled(after)}{untyped}{rankless}")
+        lines.append(f"  the part after them: --inputs {_spelled(after)}{untyped}")
     if _can_cut(before := list(dict.fromkeys(before))):
         lines.append(f"  the part before them: --outputs {_spelled(before)}")
     return ["To leave them out, convert", *lines] if lines else []

@@ -148,6 +148,8 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     if any(isinstance(node.op, Variable) for node in model.graph):
         Pipeline("remove_unread_state simplify").use_up(model, options.only("target_format"), report.trace)
     _refuse_state(model, target)
+    if model.dialect.variables(model.graph):
+        report.notes.append("each call starts the recurrent layers from zeros, as after `reset_all_variables()`")
     return report
 
 
@@ -170,9 +172,9 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
 
 
 def _refuse_state(model: Model, target: Dialect) -> None:
-    if variables := [node.name for node in model.nodes() if isinstance(node.op, Variable)]:
+    if variables := [node.title for node in model.nodes() if isinstance(node.op, Variable)]:
         names = listed(variables, 10)
-        if model.checkpoint is None:
+        if model.checkpoint is None and model.dialect.has_checkpoints:
             raise GirError(f"the variables {names} have no values; if there is a checkpoint, use --checkpoint")
         raise GirError(f"{target.title} cannot hold state that lasts between calls, as the variables {names} do")
 

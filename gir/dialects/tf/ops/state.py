@@ -6,10 +6,10 @@ from collections.abc import Hashable
 
 from gir import dtypes
 from gir.dialects.base import Reading, View
+from gir.dialects.slicing import read_subscript
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.format import codec
 from gir.dialects.tf.format.checkpoint import Entry
-from gir.dialects.tf.ops.indexing import read_subscript
 from gir.dtypes import DType
 from gir.errors import require
 from gir.ir.attributes import ShapeAttr
