@@ -7,6 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+NOT_KNOWN = "is not known"  # How a reason ends if better types might lift it.
+
 
 class GirError(Exception):
     """A refusal: the message names the file or node at fault, and the remedy."""
@@ -64,7 +66,7 @@ def require_kernel(condition: object, name: str, dtype: object) -> None:
 def known(value: T | None, what: str) -> T:
     """Return the value, or decline because it is unknown."""
     if value is None:
-        raise Decline(f"{what} is not known")
+        raise Decline(f"{what} {NOT_KNOWN}")
     return value
 
 

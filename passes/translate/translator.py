@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from gir import dtypes
-from gir.errors import MISFIT, Decline, Lacking, require
+from gir.errors import MISFIT, NOT_KNOWN, Decline, require
 from gir.ir import checker, effects, inference
 from gir.ir.graph import Graph
 from gir.ir.model import Model
@@ -124,8 +124,7 @@ class Translator:
         # What follows a refused node often fails for that reason alone, which is not worth listing.
         operands = (mapped[value] for value in node.inputs if value in mapped)
         lacks_handle = any(v.node.op_type == MISSING and v.dtype in (dtypes.unknown, dtypes.variant) for v in operands)
-        is_lacking = isinstance(reason, Lacking) and not lacks_handle
-        is_cause = is_lacking or not (lacks_handle or self._is_blind(node))
+        is_cause = not (lacks_handle or (NOT_KNOWN in str(reason) and self._is_blind(node)))
         dialect = node.graph.dialect
         if not blameless and (is_cause or dialect.viewer_of(node) is None or node.op_type in dialect.exclusive):
             self.unsupported[node] = worded(reason, self.target)
