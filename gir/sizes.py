@@ -34,6 +34,7 @@ _ROOMY_SIZE, _ROOMY_COUNT = 2**29, 2**40
 _serials = itertools.count(1)
 _RUN = os.urandom(8)  # With the number of a process, this says whose serials they are.
 _adopted: dict[tuple[Any, ...], Size] = {}  # Our symbol for each that came in another process's pickle.
+_remembered = lru_cache(maxsize=4096, typed=True)  # Layers repeat, and so do the questions about their sizes.
 
 
 class Size:
@@ -59,7 +60,7 @@ class Size:
     __radd__ = __add__
 
     def __mul__(self, other: Dim) -> Dim:
-        return _sum((tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in _terms(other))
+        return _multiply(self, other)
 
     __rmul__ = __mul__
 
@@ -154,6 +155,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
 
 
+@_remembered
 def exact_divide(a: Dim, b: Dim) -> Dim | None:
     """a / b if b divides a whatever the symbols stand for, else None."""
     if a == b != 0:
@@ -246,6 +248,7 @@ def factors(dim: Dim) -> list[Size]:
     return [dim] if len(dim.terms) > 1 else list(map(_of_atom, dict.fromkeys(dim.terms[0][0])))
 
 
+@_remembered
 def vanishes_with(dim: Dim, factor: Size) -> bool:
     """Whether the first is 0 whenever the second is."""
     with contextlib.suppress(Decline):
@@ -277,6 +280,7 @@ def _roomy_atom_bounds(atom: Atom) -> tuple[int, int]:
     return _combined_bounds(atom[0], list(map(_roomy_bounds, atom[1:])))
 
 
+@_remembered
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is provable."""
     if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:
@@ -286,6 +290,7 @@ def at_most(a: Dim, b: Dim) -> bool:
     )
 
 
+@_remembered
 def differ(a: Dim, b: Dim) -> bool:
     """Whether a != b is provable."""
     low, high = bounds(a - b)
@@ -362,6 +367,12 @@ def _combine(kind: str, a: Dim, b: Dim) -> Dim:
     return _sum([(((kind, *sorted(arguments)),), 1)])
 
 
+@_remembered
+def _multiply(a: Size, b: Dim) -> Dim:
+    return _sum((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in _terms(b))
+
+
+@_remembered
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b

@@ -1,4 +1,4 @@
-"""Filling one file. Weights are copied by the kernel, or computed, on several threads."""
+"""Filling one file. Weights are copied, or computed, on several threads."""
 
 from __future__ import annotations
 
@@ -8,21 +8,24 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from gir.io import files, storage
 from gir.io.storage import Buffer, Deferred, File, Piece, Span
 
-_BLOCK = 8 << 20
+Leaf: TypeAlias = bytes | Span | Deferred
+
+_BLOCK = 512 << 10  # It stays in the processor's cache between being read and being written.
+_PAGE = 4096
 _BYTES_PER_WORKER = 4 << 20
 _MAX_WORKERS = 4  # Each may hold one computed weight in memory.
 
 
 def fill(path: Path, piece: Piece) -> None:
     """Write into an empty file. Every part's place is known beforehand, so the parts need not wait for each other."""
-    leaves = list(storage.leaves(piece))
+    leaves = [part for leaf in storage.leaves(piece) for part in _parts(leaf, _BYTES_PER_WORKER)]
     *starts, size = itertools.accumulate(map(len, leaves), initial=0)
-    if size > _BLOCK and hasattr(os, "posix_fallocate"):
+    if size > _BYTES_PER_WORKER and hasattr(os, "posix_fallocate"):
         # It only makes the writes cheaper; a full disk shows in them too.
         with open(path, "r+b") as empty, contextlib.suppress(OSError):
             os.posix_fallocate(empty.fileno(), 0, size)
@@ -61,23 +64,35 @@ def stream(path: Path, piece: Piece) -> None:
             output.writelines(_blocks(leaf))
 
 
-def _write_leaf(output: BinaryIO, offset: int, leaf: bytes | Span | Deferred) -> None:
+def _write_leaf(output: BinaryIO, offset: int, leaf: Leaf) -> None:
     done = 0
-    if isinstance(leaf, Span) and isinstance(leaf.source, File) and hasattr(os, "copy_file_range"):
-        # Not every pair of file systems can; a real fault will recur below.
-        with leaf.source.opened() as source, contextlib.suppress(OSError):
-            while done < len(leaf):
-                copied = os.copy_file_range(source, output.fileno(), len(leaf) - done, leaf.start + done, offset + done)
+    if isinstance(leaf, Span) and offset % _PAGE == leaf.start % _PAGE == 0:
+        done = _copy_pages(leaf, output, offset)
+        leaf = leaf.slice(done, len(leaf))
+    output.seek(offset + done)
+    output.writelines(_blocks(leaf))
+
+
+def _copy_pages(span: Span, output: BinaryIO, offset: int) -> int:
+    """Let the kernel copy what it can, since it may share whole pages. With others it is slower than we are."""
+    done = 0
+    if isinstance(span.source, File) and hasattr(os, "copy_file_range"):
+        # Not every pair of file systems can; a real fault will recur when the rest is written.
+        with span.source.opened() as source, contextlib.suppress(OSError):
+            while done < len(span):
+                copied = os.copy_file_range(source, output.fileno(), len(span) - done, span.start + done, offset + done)
                 if not copied:
                     break
                 done += copied
-    output.seek(offset + done)
-    output.writelines(_blocks(leaf, done))
+    return done
 
 
-def _blocks(leaf: bytes | Span | Deferred, skipped: int = 0) -> Iterator[Buffer]:
+def _blocks(leaf: Leaf) -> Iterator[Buffer]:
+    return map(storage.read if isinstance(leaf, Span) else storage.view, _parts(leaf, _BLOCK))
+
+
+def _parts(leaf: Leaf, size: int) -> list[Leaf]:
+    """A range, cut into parts of this size. Anything else stays whole."""
     if not isinstance(leaf, Span):
-        yield storage.view(leaf)
-        return
-    for start in range(skipped, len(leaf), _BLOCK):
-        yield leaf.slice(start, min(start + _BLOCK, len(leaf))).view()
+        return [leaf]
+    return [leaf.slice(start, min(start + size, len(leaf))) for start in range(0, len(leaf), size)]

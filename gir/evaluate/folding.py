@@ -27,6 +27,8 @@ GROWTH_ALLOWANCE = 32 << 10  # Bytes that one fold may add to a file.
 _EAGER_ELEMENTS = 1024  # Results up to this size are computed during inference.
 _MAX_SYMBOLIC_ELEMENTS = 64
 _MAX_LAZY_DEPTH = 16
+_FOLLOWED_TYPES = (dtypes.int64, dtypes.int32, dtypes.bool_)  # Narrower integers wrap, and symbols do not.
+_LEAST_NORMAL = {np.dtype(np.float32): np.array(2.0**-126, np.float32), np.dtype(np.float64): np.array(2.0**-1022)}
 
 
 def evaluate(op: Op, arrays: Sequence[Any], types: Sequence[Type]) -> list[Any]:
@@ -84,11 +86,13 @@ def fold(
 
 
 def _flushed(arrays: Sequence[Any]) -> list[Any]:
-    def flushed(x: Array) -> Array:
-        denormal = np.abs(x) < np.finfo(x.dtype).tiny
-        return np.where(denormal, np.copysign(0, x), x) if denormal.any() else x
-
-    return [flushed(x) if isinstance(x, np.ndarray) and x.dtype in (np.float32, np.float64) else x for x in arrays]
+    flushed = list(arrays)
+    for position, x in enumerate(arrays):
+        if isinstance(x, np.ndarray) and x.dtype in _LEAST_NORMAL:
+            denormal = np.abs(x) < _LEAST_NORMAL[x.dtype]
+            if np.count_nonzero(denormal):
+                flushed[position] = np.where(denormal, np.copysign(0, x), x)
+    return flushed
 
 
 def _compute(op: Op, tensors: list[Tensor | None], kind: Type) -> Array:
@@ -103,9 +107,13 @@ def _own(array: Array, kind: Type) -> Tensor:
 
 
 def may_hold_sizes(kind: Type) -> bool:
-    shape = kind.static_shape
-    wide = kind.dtype is dtypes.int64 or kind.dtype is dtypes.int32  # Narrower ones wrap, and symbols do not.
-    return wide and shape is not None and math.prod(shape) <= _MAX_SYMBOLIC_ELEMENTS
+    return kind.dtype is not dtypes.bool_ and _is_small(kind)
+
+
+def _is_small(kind: Type) -> bool:
+    if kind.dtype not in _FOLLOWED_TYPES or (shape := kind.static_shape) is None:
+        return False
+    return math.prod(shape) <= _MAX_SYMBOLIC_ELEMENTS
 
 
 def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]) -> None:
@@ -123,7 +131,7 @@ def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]
             limit = 1 << 62 if isinstance(op, Identity) else 8 * _EAGER_ELEMENTS
             for value, tensor in zip(outputs, fold(op, operands, types, limit, outputs[0].node), strict=False):
                 value._type, value._tensor, value._entries = tensor.type, tensor, None
-        elif (sized or op.symbolic) and all(_is_small(value.type) for value in outputs):
+        elif (sized or op.symbolic) and _are_small(outputs):
             results = op.evaluate_sizes(*[operand and _as_sizes(operand, op.modular) for operand in operands])
             for value, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
                 _record(value, result)
@@ -131,8 +139,8 @@ def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]
         pass
 
 
-def _is_small(kind: Type) -> bool:
-    return may_hold_sizes(Type(dtypes.int64, kind.shape) if kind.dtype is dtypes.bool_ else kind)
+def _are_small(outputs: Sequence[Value]) -> bool:
+    return _is_small(outputs[0].type) and all(_is_small(value.type) for value in outputs[1:])
 
 
 def _as_sizes(operand: Value, may_have_wrapped: bool) -> Array:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from gir.dtypes import DType
 from gir.ir.tensor import Tensor
 
+_OWN_KEYS = frozenset({type(None), int, bool, str, DType})
+
 
 class ShapeAttr(NamedTuple):
     """A shape as TensorFlow stores one: -1 for an unknown size, None for an unknown rank."""
@@ -45,14 +47,14 @@ class Undecoded(NamedTuple):
 
 def comparable(value: Any) -> Hashable:
     """A key that is equal for equal attribute values, and tells 0.0 from -0.0."""
-    if value is None or type(value) in (int, bool, str):
+    if type(value) in _OWN_KEYS:
         return value  # type: ignore[no-any-return]
-    if isinstance(value, float):
-        return value.hex()
-    if isinstance(value, tuple | list):
-        return tuple(map(comparable, value))
     if isinstance(value, Tensor):
         return _ByValue(value)
+    if isinstance(value, float):
+        return value.hex()
+    if isinstance(value, (tuple, list)):
+        return tuple(map(comparable, value))
     if isinstance(value, dict):
         return tuple((name, comparable(value[name])) for name in sorted(value))
     return value  # type: ignore[no-any-return]

@@ -52,7 +52,7 @@ def as_constant(node: Node, tensor: Tensor) -> Value:
     """Record that a node is this constant, and return its value."""
     node._op, node._effect, node.inferred = Constant(tensor), _PURE, True
     value = node.outputs[0]
-    value._type, value._tensor = Type(tensor.dtype, tensor.shape), None if tensor.problem else tensor
+    value._type, value._tensor = tensor.type, None if tensor.problem else tensor
     return value
 
 
@@ -94,16 +94,17 @@ def refine(known_before: Type, new: Type, mark: int) -> Type:
 def _infer_node(node: Node) -> None:
     graph, outputs = node.graph, node.outputs
     dialect = graph.dialect
-    before = [(value._type, value._tensor, value._entries) for value in outputs]
     was_gated, mark = node.gated, sizes.watermark()
 
     # A cycle may lead back here, and must find something.
     node.inferred, node._op, node._operands = True, OPAQUE, tuple(node.inputs)
+    before = []
     for value in outputs:
-        value._type = value._type or _UNKNOWN
+        before.append((value, value._type, value._tensor, value._entries))
+        if value._type is None:
+            value._type = _UNKNOWN
     types = _meaning(node)
     op: Op = node.op
-    operands = node._operands
     effect = dialect.effect(node) if type(op) is Opaque else op.effects()
     if len(types) < len(outputs):
         types += dialect.result_types(node)[len(types) :]
@@ -111,7 +112,8 @@ def _infer_node(node: Node) -> None:
         types[0] = graph.bound.get(outputs[0], types[0])
     if dialect.has_control_edges:
         effect = _note_ordering(node, effect)
-    for value, new, (old, _, _) in zip(outputs, types, before, strict=False):
+    for value, old, _, _ in before:
+        new = types[value.index]
         if value.fed:
             effect = max(effect, Effect.FRESH)
             # What the caller feeds need not have the free sizes that its producer would give.
@@ -122,10 +124,10 @@ def _infer_node(node: Node) -> None:
     if type(op) is Constant:
         outputs[0]._tensor = None if op.tensor.problem or effect else op.tensor
     elif effect is _PURE and outputs and outputs[0]._tensor is None:
-        folding.propagate(op, operands, outputs)
+        folding.propagate(op, node._operands, outputs)
 
-    if outputs and before[0][0] is not None:
-        for value, (old, tensor, entries) in zip(outputs, before, strict=True):
+    if outputs and before[0][1] is not None:
+        for value, old, tensor, entries in before:
             same_entries = entries is value._entries or np.array_equal(entries, value._entries)  # type: ignore[arg-type]
             if value._type != old or value._tensor is not tensor or not same_entries or was_gated != node.gated:
                 invalidate(_readers(value))
@@ -136,7 +138,8 @@ def _infer_node(node: Node) -> None:
 def _meaning(node: Node) -> list[Type]:
     """View the node as a neutral operator, and return the result types that its shape rule can give."""
     try:
-        op, *operands = node.graph.dialect.view(node)
+        view = node.graph.dialect.view(node)
+        op, operands = view[0], view[1:]
         try:
             types = op.infer(*operands)
         except Decline:

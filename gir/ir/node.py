@@ -27,6 +27,7 @@ STRUCTURAL = "gir"
 INPUT, INITIALIZER, MISSING = "Input", "Initializer", "Missing"
 
 _NO_ATTRS: Mapping[str, Any] = {}
+_PURE, _WRITES = Effect.PURE, Effect.WRITES  # Members of an enum are slow to look up.
 
 
 class Origin(NamedTuple):
@@ -65,16 +66,20 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        return self.type.dtype
+        if not self.node.inferred:
+            inference.infer(self.node)
+        return self._type.dtype  # type: ignore[union-attr]
 
     @property
     def shape(self) -> Shape | None:
-        return self.type.shape
+        if not self.node.inferred:
+            inference.infer(self.node)
+        return self._type.shape  # type: ignore[union-attr]
 
     @property
     def dims(self) -> Shape:
         """The shape; declines if the rank is unknown."""
-        return known(self.type.shape, "the rank")
+        return known(self.shape, "the rank")
 
     @property
     def rank(self) -> int:
@@ -84,7 +89,9 @@ class Value:
     @property
     def op(self) -> Op:
         """The producer's neutral operator."""
-        return self.node.op
+        if not self.node.inferred:
+            inference.infer(self.node)
+        return self.node._op
 
     @property
     def tensor(self) -> Tensor | None:
@@ -206,7 +213,7 @@ class Node:
         self.edge_annotations: dict[Node, Annotations] | None = None  # Of the edges into it, by their sources.
         self._op: Op = OPAQUE
         self._operands: tuple[Value | None, ...] = ()
-        self._effect = Effect.WRITES
+        self._effect = _WRITES
 
     @property
     def op(self) -> Op:
@@ -230,7 +237,9 @@ class Node:
 
     @property
     def pure(self) -> bool:
-        return self.effect is Effect.PURE
+        if not self.inferred:
+            inference.infer(self)
+        return self._effect is _PURE
 
     @property
     def title(self) -> str:
@@ -243,14 +252,14 @@ class Node:
 
     @property
     def pinned(self) -> bool:
-        return any(pin.keeps for pin in self.pins)
+        return bool(self.pins) and any(pin.keeps for pin in self.pins)
 
     @property
     def used(self) -> bool:
         for value in self.outputs:
             if value.uses:
                 return True
-        return bool(self.followers or (self.pins and self.pinned))
+        return bool(self.followers or (self.pins and self.pinned)) 
 
     def update_attrs(self, attrs: Mapping[str, Any]) -> None:
         """`Graph.set_attrs`, for a node that is in no graph yet."""
@@ -289,7 +298,10 @@ class Node:
 
     def sources(self) -> list[Node]:
         """The nodes that this one needs: by data, by control, or from a graph nested in it. May repeat."""
-        found = [value.node for value in self.inputs if value is not None]
+        found = []
+        for value in self.inputs:
+            if value is not None:
+                found.append(value.node)
         if self.controls:
             found += self.controls
         for subgraph in self.subgraphs:

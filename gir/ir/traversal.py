@@ -67,7 +67,11 @@ def running_order(graph: Graph) -> list[Node]:
     placed: dict[Node, None] = {}
     back_edges = graph.dialect.back_edge_op_types
     waiting: set[Node] = set()
+    is_placed = placed.__contains__
     for root in graph.nodes:
+        if all(map(is_placed, root.predecessors())):  # As is usual.
+            placed[root] = None
+            continue
         stack = [root]
         while stack:
             node = stack[-1]

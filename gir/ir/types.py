@@ -68,6 +68,8 @@ class Type(_Parts):
 
     def contradicts(self, other: Type) -> bool:
         """Whether no value can have both types."""
+        if self == other:
+            return False
         if self.dtype is not other.dtype and dtypes.unknown not in (self.dtype, other.dtype):
             return True
         if self.shape is None or other.shape is None or self.shape == other.shape:

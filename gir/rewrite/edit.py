@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain, islice
+from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from gir.rewrite.changes import Changes
 from gir.rewrite.wiring import check_wiring
 
 _DEFAULT_OPTIONS = Options()
+_USES = attrgetter("uses")
 _MAX_CHECKED = 64
 MAX_SCOPE = 200  # Names are made from names, and must not grow without bound.
 
@@ -33,6 +35,13 @@ class Edit(Changes):
     graph is as it was.
     """
 
+    matched: Sequence[Node] = ()  # The nodes that the new ones are made from.
+    may_rename = True  # Whether an existing node may take an output's name, in place of an Identity.
+    changes_types = False  # Skips the type check; call `Model.forget_types` afterwards.
+    drops_order = False  # For a cut: the new values wait for nothing.
+    removes_dead = True
+    committed = False  # From the moment at which the graph begins to change.
+
     def __init__(
         self,
         graph: Graph,
@@ -42,12 +51,6 @@ class Edit(Changes):
         lowering: bool = False,
     ) -> None:
         super().__init__(graph, root, rule, options, lowering)
-        self.matched: Sequence[Node] = ()  # The nodes that the new ones are made from.
-        self.may_rename = True  # Whether an existing node may take an output's name, in place of an Identity.
-        self.changes_types = False  # Skips the type check; call `Model.forget_types` afterwards.
-        self.drops_order = False  # For a cut: the new values wait for nothing.
-        self.removes_dead = True
-        self.committed = False  # From the moment at which the graph begins to change.
         self.added: dict[Node, None] = {}
         self.relieved: list[Node] = []  # After the commit: old nodes that lost a reader.
         self.replacements: dict[Value, Value] = {}
@@ -70,9 +73,9 @@ class Edit(Changes):
 
     def replace_results(self, node: Node, results: Value | Sequence[Any]) -> None:
         """Replace a node's first results, but for those where None is given."""
-        for old, new in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=False):
-            if new is not None:
-                self.replace(old, new)
+        for position, new in enumerate([results] if isinstance(results, Value) else results):
+            if new is not None and position < len(node.outputs):
+                self.replace(node.outputs[position], new)
 
     def keep(self, target: Value | Node, name: str = "", exact: bool = True) -> None:
         """Add a new node even if nothing uses it. A name that is taken is an error or, unless `exact`, is numbered."""
@@ -114,13 +117,13 @@ class Edit(Changes):
         try:
             require(not self.graph.sealed, "its function is differentiated when the model runs")
             moves = [self._plan(old, new) for old, new in self.replacements.items()]
-            rewired = filter(None, chain(*self.new_inputs.values(), *self.new_controls.values()))
-            needed = self._needed([*(move.new for move in moves), *self._wanted, *rewired])
+            needed = self._needed(self._targets(moves)) if self.pending else []
             if checker.strict or not self.is_proven:
                 check_wiring(self, {move.old: move.new for move in moves}, needed)
                 for old, new in self.redirections:
                     self._check_types(old, new)
-            self._check(needed)
+            if needed or self.previews:
+                self._check(needed)
             if self.claims:
                 naming.check_claims(self, self.replacements)
         except BaseException:
@@ -131,7 +134,8 @@ class Edit(Changes):
         for move in moves:
             move.uses = list(move.old.uses)
             by_node.setdefault(move.old.node, []).append(move)
-        self._add_nodes(needed)
+        if self.pending:
+            self._add_nodes(needed)
         for move in moves:
             self._apply(move)
         for node, its_moves in by_node.items():
@@ -242,6 +246,11 @@ class Edit(Changes):
             if waits:
                 node.controls, node.inferred = tuple(control_edges.wait_for(node, waits)), False
 
+    def _targets(self, moves: list[_Move]) -> list[Value | Node]:
+        """All that the graph is to read, wait for or keep."""
+        rewired = filter(None, chain(*self.new_inputs.values(), *self.new_controls.values()))
+        return [move.new for move in moves] + [*self._wanted, *rewired]
+
     def _needed(self, targets: Sequence[Value | Node]) -> list[Node]:
         """The pending nodes that the targets depend on."""
         if not self.pending:
@@ -257,8 +266,6 @@ class Edit(Changes):
     # Applying, which may not
 
     def _add_nodes(self, nodes: list[Node]) -> None:
-        if not self.pending:
-            return
         graph, by_value = self.graph, self.dialect.names_values
         root = self.root or next((old.node for old in self.replacements), None)
         scope = f"{root.title}/" if root else ""
@@ -314,18 +321,18 @@ class Edit(Changes):
     def _retire(self, node: Node, moves: list[_Move]) -> None:
         """Hand a replaced node's followers, pins and names to its heirs, and remove it if nothing else needs it."""
         graph = node.graph
-        finished = not any(value.uses for value in node.outputs)
+        finished = not any(map(_USES, node.outputs))
         if finished and (node.followers or node.pins):
             self._hand_over(node, moves)
-        name, labels = node.name, [move.old.label for move in moves]
+        name = node.name
         if self.new_inputs or self.new_controls:
             self.loose.append(node)  # A step may yet change it, or read it or its sources.
         elif self.removes_dead and node.alive and finished and not node.used:
             sources = node.sources()
             graph.remove(node)
             self.relieved += graph.remove_unused(sources)
-        for move, label in zip(moves, labels, strict=True):
-            heir = move.new
+        for move in moves:
+            heir, label = move.new, move.label
             if not move.fixed and (node.alive or heir.node not in self.added or heir.node.pinned):
                 continue
             if label is not None:
@@ -350,9 +357,9 @@ class Edit(Changes):
 
 
 class _Move:
-    __slots__ = ("old", "new", "fixed", "controls", "uses")
+    __slots__ = ("old", "new", "label", "fixed", "controls", "uses")
 
     def __init__(self, old: Value, new: Value, fixed: bool) -> None:
-        self.old, self.new, self.fixed = old, new, fixed
+        self.old, self.new, self.label, self.fixed = old, new, old.label, fixed
         self.controls: list[Node] = []  # For the readers to wait for, when no new node can.
         self.uses: list[tuple[Node, int]] = []

@@ -16,7 +16,7 @@ match, except that a root may be an operator that is impure by nature, or one wr
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
@@ -42,6 +42,7 @@ class Pattern:
 
     name: str | None = None
     guards: tuple[Callable[[Value], object], ...] = ()
+    op: Any = object  # For `isinstance`: no value from another operator can match.
 
     def _twin(self) -> Self:
         twin = object.__new__(type(self))  # `copy.copy` is slow enough to show at start-up.
@@ -73,30 +74,28 @@ class Pattern:
     def __ror__(self, other: PatternLike) -> Pattern:
         return Either(as_pattern(other), self)
 
-    def match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         """Each way to extend the bindings so that this matches the value."""
         found = self._match(value, bound)
-        if not found or (self.name is None and not self.guards):
+        if not found:
             return found
-        if type(found) is tuple:  # A leaf, for which a generator would cost more than the match.
-            accepted = self._accept(value, found[0])
-            return () if accepted is None else (accepted,)
-        return (accepted for inner in found if (accepted := self._accept(value, inner)) is not None)
-
-    def _accept(self, value: Value | None, bound: Bindings) -> Bindings | None:
         for guard in self.guards:
             if value is None or not guard(value):
-                return None
-        if self.name is None:
-            return bound
-        return {**bound, self.name: value} if bound.get(self.name, value) is value else None
+                return ()
+        if (name := self.name) is None:
+            return found
+        named = []
+        for inner in found:
+            if inner.get(name, value) is value:
+                named.append({**inner, name: value})
+        return named
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         return (bound,)
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         """Like `match`, at the top of a rule."""
-        return iter(self.match(node.output, {}) if node.outputs else ())
+        return self.match(node.output, {}) if node.outputs else ()
 
     def admits(self, kind: Kind) -> bool:
         """Whether this could match a value from such an operator."""
@@ -105,7 +104,7 @@ class Pattern:
     def roots(self) -> list[OpPattern]:
         raise TypeError("a rule's pattern must start with an operator")
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
         """What is left of it for a root with this operator and such operands."""
         return self
 
@@ -141,24 +140,30 @@ class ConstantPattern(Pattern):
 class Either(Pattern):
     def __init__(self, *options: Pattern) -> None:
         self.options = options
+        self.op = tuple(option.op for option in options)
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
+        found: list[Bindings] = []
+        op = value and value.op
         for option in self.options:
-            yield from option.match(value, bound)
+            if isinstance(op, option.op):
+                found += option.match(value, bound)
+        return found
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         if self.name is not None or self.guards:
             return super().match_root(node)
-        return (bound for option in self.options for bound in option.match_root(node))
+        return [bound for option in self.options for bound in option.match_root(node)]
 
     def admits(self, kind: Kind) -> bool:
-        return any(option.admits(kind) for option in self.options)
+        return issubclass(kind or object, self.op) and any(option.admits(kind) for option in self.options)
 
     def roots(self) -> list[OpPattern]:
         return [root for option in self.options for root in option.roots()]
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
-        options = [left for option in self.options if (left := option.narrowed(op, operand_kinds))]
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
+        fitting = (option for option in self.options if issubclass(op, option.op))
+        options = [left for option in fitting if (left := option.narrowed(op, operand_kinds))]
         if len(options) <= 1 and not (options and (self.name or self.guards)):
             return options[0] if options else None
         twin = self._twin()
@@ -180,68 +185,72 @@ class OpPattern(Pattern):
         twin.index = index
         return twin
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         if value is None or value.index != self.index or not isinstance(value.op, self.op) or not value.node.pure:
             return ()
-        return self.match_node(value.node, bound)
+        return self._match_node(value.node, bound)
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         if not isinstance(node.op, self.op):
-            return iter(())
+            return ()
         if self.name is not None or self.guards:
             return super().match_root(node)
-        fits = node.pure or self.op.effect or not self.operands
-        return self.match_node(node, {}) if fits else iter(())
+        return self._match_node(node, {}) if node.pure or self.op.effect or not self.operands else ()
 
-    def match_node(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
-        op = node.op
+    def _match_node(self, node: Node, bound: Bindings) -> Sequence[Bindings]:
+        """For a node that has just been inferred."""
+        op = node._op
         for name, wanted in self.parameters.items():
             if not (wanted(getattr(op, name)) if callable(wanted) else wanted == getattr(op, name)):
-                return
-        for operands in self._arrangements(op.commutative, node.operands):
-            yield from self._match_operands(operands, 0, {**bound, node: None})
+                return ()
+        matches: list[Bindings] = []
+        bound = {**bound, node: None}
+        for operands in self._arrangements(op.commutative, node._operands):
+            found: Sequence[Bindings] = (bound,)
+            for position, pattern in enumerate(self.operands):
+                partial, found = found, []
+                for inner in partial:
+                    found += pattern.match(operands[position], inner)
+            matches += found
+        return matches
 
-    def _match_operands(self, operands: Sequence[Any], position: int, bound: Bindings) -> Iterator[Bindings]:
-        if position >= len(self.operands) - 1:
-            yield from self.operands[position].match(operands[position], bound) if self.operands else (bound,)
-        else:
-            for extended in self.operands[position].match(operands[position], bound):
-                yield from self._match_operands(operands, position + 1, extended)
-
-    def _arrangements(self, commutative: bool, operands: Sequence[Any]) -> list[Sequence[Any]]:
+    def _arrangements(self, commutative: bool, operands: tuple[Any, ...]) -> Sequence[tuple[Any, ...]]:
         count = len(self.operands)
-        if len(operands) > count and not self.open_ended and any(extra is not None for extra in operands[count:]):
-            return []
-        absent = [None] * (count - len(operands))
+        if len(operands) > count and not self.open_ended and any(operands[count:]):
+            return ()
+        absent = (None,) * (count - len(operands))
         if commutative and len(operands) == 2 and count:
-            return [(*operands, *absent), (*operands[::-1], *absent)]
-        return [(*operands, *absent)]
+            return operands + absent, operands[::-1] + absent
+        return (operands + absent,)
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
-        fits = issubclass(op, self.op) and any(
-            all(pattern.admits(kind) for pattern, kind in zip(self.operands, kinds, strict=False))
-            for kinds in self._arrangements(op.commutative, operand_kinds)
-        )
-        return self if fits else None
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
+        for kinds in self._arrangements(op.commutative, operand_kinds) if issubclass(op, self.op) else ():
+            for position, pattern in enumerate(self.operands):
+                if not pattern.admits(kinds[position]):
+                    break
+            else:
+                return self
+        return None
 
     def roots(self) -> list[OpPattern]:
         return [self]
 
 
 class Search(Pattern):
-    """In place of a pattern: a function that sees every node, and returns bindings for the rule, or None.
+    """In place of a pattern: a function that sees every node of an operator, and returns bindings, or None.
 
     It is also given a dict in which to remember things, which lasts while one graph is rewritten.
     """
 
-    def __init__(self, find: Callable[[Node, dict[Any, Any]], Bindings | None]) -> None:
+    def __init__(self, find: Callable[[Node, dict[Any, Any]], Bindings | None], op: type[Op] = Op) -> None:
         self.find = find
+        self.op = op
 
     def roots(self) -> list[OpPattern]:
-        return [Op.of(...)]
+        return [self.op.of(...)]
 
 
 def const(name: str | None = None) -> Pattern:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import filterfalse
 from typing import Any
 
 from gir.errors import MISFIT, Decline, GirError, RewriteError, did_you_mean
@@ -40,7 +40,7 @@ class Rule:
         self.is_built_in = function.__module__.startswith("gir.")
         self.parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
-    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterable[Bindings]:
+    def matches(self, node: Node, memory: dict[Any, Any]) -> Sequence[Bindings]:
         if isinstance(self.pattern, Search):
             return () if (found := self.pattern.find(node, memory)) is None else (found,)
         return self.pattern.match_root(node)
@@ -154,23 +154,23 @@ class Rewriter:
         self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
     ) -> Edit | None:
         declined = []
-        rest: Iterator[Bindings]
-        for rule, pattern in only or self._candidates(node):
+        for candidate in only or self._candidates(node):
+            rule, pattern = candidate
             try:
-                if isinstance(pattern, Search):
-                    first, rest = pattern.find(node, memory[rule]), iter(())
-                else:
-                    first = next(rest := pattern.match_root(node), None)
+                if type(pattern) is Search:
+                    if (found := pattern.find(node, memory[rule])) is None:
+                        continue
+                    matches: Sequence[Bindings] = (found,)
+                elif not (matches := pattern.match_root(node)):
+                    continue
             except (TypeError, LookupError, *MISFIT) as error:
                 if checker.strict:
                     raise
                 self._trace.failed(rule.name, node, error)
                 continue
-            if first is None:
-                continue
-            if edit := rule.apply(node, chain((first,), rest), self._options, self._trace):
+            if edit := rule.apply(node, matches, self._options, self._trace):
                 return edit
-            declined.append((rule, pattern))
+            declined.append(candidate)
         if declined:
             worklist.defer(node, declined)
         return None
@@ -232,21 +232,21 @@ class _Worklist:
     def note(self, edit: Edit) -> None:
         self.changes += 1
         self.wake(edit.affected)
-        self.wake(source for source in edit.relieved if source._op.bodies)  # A result may now be dropped.
+        if edit.relieved:
+            self.wake([source for source in edit.relieved if source._op.bodies])  # A result may now be dropped.
         for source in edit.relieved:
             # Its last reader may now match a pattern that wants it alone.
             if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:
                 self.wake(source.successors())
-        self._queue.extendleft(reversed(edit.added))
-        self._queued.update(edit.added)
+        if edit.added:
+            self._queue.extendleft(reversed(edit.added))
+            self._queued.update(edit.added)
 
     def wake(self, nodes: Iterable[Node]) -> None:
         """Queue nodes that have had their turn, with the readers whose patterns might reach them."""
         queued = self._queued
-        frontier = [node for node in nodes if node not in queued]
-        for _ in range(_WAKE_DISTANCE):
-            if not frontier:
-                break
+        frontier, distance = list(filterfalse(queued.__contains__, nodes)), 0
+        while frontier and distance < _WAKE_DISTANCE:
             below: list[Node] = []
             for inner in frontier:
                 node = self._graph.holder(inner)
@@ -254,4 +254,4 @@ class _Worklist:
                     queued.add(node)
                     self._queue.append(node)
                     below += node.successors()
-            frontier = below
+            frontier, distance = below, distance + 1

@@ -49,6 +49,7 @@ class _Reader:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._decoded: dict[tuple[Stored, ...], Mapping[str, Any]] = {(): {}}
+        self._op_types: dict[str, str] = {}  # One string for each, which is quicker to look up than many.
 
     def read_graph(self, graph: Graph, data: Stored, outer: Scopes) -> Graph:
         envelope = graph.envelope = GraphEnvelope(data)
@@ -114,22 +115,23 @@ class _Reader:
         for record in records:
             if isinstance(record, bytes):
                 message = wire.parse(messages.ShallowNode, record)
-                entries = tuple(message.attributes)
+                entries = tuple(message.attributes[:])
             else:
                 rest, payloads = wire.split(record, {fields.NODE_ATTR})
                 message, entries = wire.parse(messages.ShallowNode, rest), tuple(payloads[fields.NODE_ATTR])
             op_type = f"{message.op_type}:{message.overload}" if message.overload else message.op_type
-            names = list(message.outputs)
+            op_type, names = self._op_types.setdefault(op_type, op_type), message.outputs[:]
             node = Node(op_type, message.name, (), {}, len(names), short_domain(message.domain))
             node.raw, node.graph = record, graph
-            for value, name in zip(node.outputs, names, strict=True):
+            for value in node.outputs:
+                name = names[value.index]
                 if op_type == "Constant" and name in scope and scope[name].node.op_type == op_type:
                     # ONNX Runtime accepts a constant that is declared twice, and keeps the last.
                     hidden = scope.pop(name)
                     hidden.label = f"{name}:hidden_{len(parsed)}"
                     graph.envelope.hidden.append(hidden.node)
                 _define(value, name, scope)
-            parsed.append((node, list(message.inputs), entries))
+            parsed.append((node, message.inputs[:], entries))
         # Every name is defined before any is looked up, since nodes may be out of order.
         for node, names, entries in parsed:
             node.inputs = tuple([scope.get(name) or _resolve(graph, name, scopes) if name else None for name in names])

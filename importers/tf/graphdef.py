@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.format import codec
@@ -18,6 +18,8 @@ from gir.io.storage import Stored
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import INPUT, STRUCTURAL, Node, Value
+
+_Kind: TypeAlias = tuple[str, Mapping[str, Any], list[str] | None]  # What like nodes share: type, attributes, labels.
 
 _MAX_UNDECLARED_PORTS = 4096
 
@@ -46,7 +48,8 @@ class _Reader:
         self._model = model
         self._functions: dict[str, OpSignature] = {}
         self._entries: dict[Stored, tuple[str, Any]] = {}
-        self._decoded: dict[tuple[Any, ...], tuple[Mapping[str, Any], list[str] | None]] = {}
+        self._decoded: dict[tuple[Any, ...], _Kind] = {}
+        self._op_types: dict[str, str] = {}  # One string for each, which is quicker to look up than many.
         self._labels: dict[Node, list[str]] = {}
         self._by_name: dict[str, Node] = {}  # Of the graph being read.
 
@@ -109,20 +112,22 @@ class _Reader:
     def _parse(self, record: Stored) -> tuple[Node, list[str], list[str] | None]:
         if isinstance(record, bytes):
             message = wire.parse(messages.ShallowNode, record)
-            entries = message.attributes
+            entries = message.attributes[:]
         else:
             rest, payloads = wire.split(record, {fields.NODE_ATTR})
             message, entries = wire.parse(messages.ShallowNode, rest), payloads[fields.NODE_ATTR]
-        op_type = message.op_type
-        key = (op_type, *entries)
-        if (decoded := self._decoded.get(key)) is None:
-            attrs = dict([self._entries.get(entry) or self._decode(entry) for entry in key[1:]])
-            signature = tf.signature(op_type) or self._functions.get(op_type)
-            decoded = self._decoded[key] = attrs, signature.output_labels(attrs) if signature else None
-        attrs_shared, labels = decoded
-        node = Node(op_type, message.name, (), attrs_shared, 1 if labels is None else len(labels), "", message.device)
+        key = (message.op_type, *entries)
+        op_type, attrs, labels = self._decoded.get(key) or self._decode_kind(key)
+        node = Node(op_type, message.name, (), attrs, 1 if labels is None else len(labels), "", message.device)
         node.raw = record
-        return node, list(message.inputs), labels
+        return node, message.inputs[:], labels
+
+    def _decode_kind(self, key: tuple[Any, ...]) -> _Kind:
+        op_type = self._op_types.setdefault(key[0], key[0])
+        attrs = dict([self._entries.get(entry) or self._decode(entry) for entry in key[1:]])
+        signature = tf.signature(op_type) or self._functions.get(op_type)
+        kind = self._decoded[key] = op_type, attrs, signature.output_labels(attrs) if signature else None
+        return kind
 
     def _decode(self, entry: Stored) -> tuple[str, Any]:
         decoded = self._entries[entry] = codec.decode_attr_entry(entry)

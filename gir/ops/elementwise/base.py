@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from gir import dtypes, sizes
 from gir.dtypes import DType
 from gir.errors import Decline, Lacking, require
 from gir.ir.tensor import Array
-from gir.ir.types import Type, broadcast_shapes
+from gir.ir.types import Shape, Type, broadcast_shapes
 from gir.ops.base import EachElement, Lane, Op, Perm, Permuted, Role, Values, broadcast_axis
 from gir.sizes import Dim
 
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 FLOAT8_MAX = {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2": 57344, "float8_e5m2fnuz": 57344}
 _STAND_INS = (dtypes.int32, dtypes.int64, dtypes.float32)
+
+
+@lru_cache(maxsize=1024)  # Layers repeat.
+def _broadcast_type(dtype: DType, *shapes: Shape | None) -> Type:
+    return Type(dtype, broadcast_shapes(*shapes))
 
 
 class Elementwise(Op):
@@ -38,8 +44,8 @@ class Elementwise(Op):
         return x.dtype
 
     def infer(self, *operands: Any) -> Type:
-        shape = broadcast_shapes(*[operand.shape for operand in operands if operand is not None])
-        return Type(self.result_dtype(*operands), shape)
+        shapes = [operand.shape for operand in operands if operand is not None]
+        return _broadcast_type(self.result_dtype(*operands), *shapes)
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:
         return self.function(*arrays)

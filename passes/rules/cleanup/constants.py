@@ -18,13 +18,13 @@ constant_folding = RuleSet(
 
 
 def might_fold(node: Node, memory: object) -> dict[str, Any] | None:
-    if not node.outputs or type(node.op) in (Constant, Opaque) or not node.pure:
+    if not node.outputs or type(node.op) in (Constant, Opaque):
         return None
-    if node.output.tensor is None:
+    if node.outputs[0].tensor is None:
         for operand in node.operands:
             if operand is not None and operand.tensor is None:
                 return None
-    return {}
+    return {} if node.pure else None
 
 
 @constant_folding.rule(Search(might_fold))

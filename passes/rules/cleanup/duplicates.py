@@ -8,7 +8,7 @@ from typing import Any
 from gir import dtypes
 from gir.ir.attributes import comparable
 from gir.ir.node import Node, Value
-from gir.ops.base import Effect, Opaque
+from gir.ops.base import Opaque
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
 from gir.rewrite.patterns import Search
@@ -18,10 +18,12 @@ merge_duplicates = RuleSet("merge_duplicates", "Merge pure nodes that compute th
 
 def computation_key(node: Node) -> Hashable:
     """Equal for two nodes of a graph that compute the same thing from the same values."""
-    op = node.op
-    operands: Hashable = tuple([x if x is None or x.node.graph else comparable(x.tensor) for x in node.operands])
-    if op.commutative and len(node.operands) == 2 and node.output.dtype is not dtypes.string:
-        operands = frozenset(node.operands)
+    op, given = node.op, node.operands
+    operands: Hashable = given
+    if op.commutative and len(given) == 2 and node.outputs[0].dtype is not dtypes.string:
+        operands = frozenset(given)
+    elif given != node.inputs:  # Some may be literals, which only this node has.
+        operands = tuple([x if x is None or x.node.graph else comparable(x.tensor) for x in given])
     meaning = (node.domain, node.op_type, _attrs_key(node)) if type(op) is Opaque else op.key()
     return meaning, operands, len(node.outputs), node.device, node.controls and frozenset(node.controls)
 
@@ -32,7 +34,7 @@ def _attrs_key(node: Node) -> Hashable:
 
 
 def _earlier_twin(node: Node, seen: dict[Any, Any]) -> dict[str, Any] | None:
-    if node.effect is not Effect.PURE or not node.outputs or node.subgraphs:
+    if not node.pure or not node.outputs or node.subgraphs:
         return None
     key = computation_key(node)
     twin = seen.setdefault(key, node)

@@ -67,10 +67,9 @@ def remove_idle_control_edges(b: Edit, node: Node, idle: set[Node]) -> bool:
 
 
 def _idle_control_output(node: Node, memory: object) -> dict[str, Any] | None:
-    graph = node.graph
-    if not node.pins or graph is graph.model.graph:
+    if not node.pins or node.graph is node.graph.model.graph:
         return None
-    is_output = any(pin.target is node for pin in graph.control_outputs)
+    is_output = any(pin.target is node for pin in node.graph.control_outputs)
     return {} if is_output and (not node.gated or isinstance(node.op, NoOp)) else None
 
 
@@ -94,13 +93,11 @@ def _release_followers(b: Edit, node: Node, sources: list[Node]) -> bool:
     return True
 
 
-def _identity_n(node: Node, memory: dict[Any, Any]) -> dict[str, Any] | None:
-    if type(node.op) is not IdentityN:
-        return None
+def _identity_n(node: Node, memory: dict[Any, Any]) -> dict[str, Any]:
     return {"orders_nothing": node.gated and _among_reads(node, [node], memory)}
 
 
-@remove_control_edges.rule(Search(_identity_n))
+@remove_control_edges.rule(Search(_identity_n, IdentityN))
 def bypass_identity_n(b: Edit, node: Node, orders_nothing: object) -> bool:
     require(node.pure, "the caller feeds it")
     require(not (node.gated and "_gradient_op_type" in node.attrs), "it carries a custom gradient")

@@ -25,7 +25,7 @@ from gir.ops.spatial import Spatial
 from gir.passes.manager.registry import RuleSet
 from gir.passes.rules.operands import any_of
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import const
+from gir.rewrite.patterns import const, wildcard
 
 fold_affine = RuleSet(
     "fold_affine",
@@ -162,10 +162,19 @@ def _relabel(array: Array, labels: str, term: str, w: Value) -> Array:
 # A scale or shift after a layer
 
 
-@fold_affine.rule(any_of((Mul, Add, Sub, Div, BiasAdd), "_", const()) | Sub.of(const(), "_") | BatchNorm.of(...))
-def fold_into_producer(b: Edit, node: Node) -> Value | None:
-    if not any(_takes_affine(x.op) for x in node.operands[:2]):
-        return None
+def _takes_affine(op: Op) -> bool:
+    return op.affine or op.is_layer or isinstance(op, _PASSING_ON + _NORMS)
+
+
+_PASSING_ON = (Concat, Split, Transpose, Reshaping, BatchToSpace)
+_NORMS = (ChannelNorm, LayerNorm, RMSNorm)
+_TAKER = wildcard().where(lambda x: _takes_affine(x.op))
+
+
+@fold_affine.rule(
+    any_of((Mul, Add, Sub, Div, BiasAdd), _TAKER, const()) | Sub.of(const(), _TAKER) | BatchNorm.of(_TAKER, ...)
+)
+def fold_into_producer(b: Edit, node: Node) -> Value:
     return _absorb(b, *_as_affine(node), _MAX_DISTANCE)
 
 
@@ -292,11 +301,12 @@ def _into_product(b: Edit, y: Value, op: Product | Einsum, affine: Affine) -> Va
         operands[position] = _scaled_weights(b, w, _relabel(affine.scale, result, terms[position], w))
     if affine.shift is None:
         return b(op, *operands)
+    matrices = isinstance(op, MatMul) and op.on_matrices(*operands)
+    require(matrices or isinstance(op, Gemm) or not affine.is_lone_shift, "the layer before it takes no bias")
     per_column = y.rank > 1 and affine.shift.size == y.dims[-1] and affine.axes == {y.rank - 1}
     bias = _constant(b, affine.shift.reshape(affine.shift.shape[min(affine.axes, default=y.rank) :]), y)
     if isinstance(op, Gemm):
         return b(op.replace(beta=1.0), *operands, bias)
-    matrices = isinstance(op, MatMul) and op.on_matrices(*operands)
     if isinstance(op, MatMul) and matrices:
         with suppress(Decline):
             return b(Gemm(op.transpose_a, op.transpose_b), *operands, bias)
@@ -324,11 +334,6 @@ def _into_normalization(b: Edit, y: Value, op: ChannelNorm | TrailingNorm, affin
     require(fits, "its constant does not fit")
     merged = affine.after(own).map(lambda array: np.broadcast_to(array, shape).reshape([shape[i] for i in axes]))
     return b(op, x, *(_constant(b, array, scale) for array in merged[:2] if array is not None), *rest[1:])
-
-
-def _takes_affine(op: Op) -> bool:
-    passes_it_on = op.affine or isinstance(op, Concat | Split | Transpose | Reshaping | BatchToSpace)
-    return passes_it_on or op.is_layer or isinstance(op, ChannelNorm | LayerNorm | RMSNorm)
 
 
 # A scale before a layer

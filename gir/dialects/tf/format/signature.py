@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from gir import dtypes
@@ -83,11 +84,17 @@ class OpSignature:
     def types(self, ports: Sequence[Port], attrs: Mapping[str, Any]) -> list[Type]:
         return [codec.port_type(dtype) for port in ports for dtype in self._dtypes(port, attrs)]
 
+    @cached_property
+    def _attr_types(self) -> dict[str, Any]:
+        kinds = self.attr_kinds.items()
+        return {name: (_ATTR_TYPES.get(kind.partition("(")[0], object), Parameter) for name, kind in kinds}
+
     def check(self, input_count: int, attrs: Mapping[str, Any]) -> None:
         """Decline unless a node's inputs and attributes are of the number and kinds declared."""
+        wanted = self._attr_types
         for name, value in attrs.items():
-            wanted = _ATTR_TYPES.get(self.attr_kinds.get(name, "").partition("(")[0], object)
-            require(isinstance(value, (wanted, Parameter)), "an attribute is of the wrong kind")
+            if not isinstance(value, wanted.get(name, object)):
+                raise Decline("an attribute is of the wrong kind")
         if input_count != len(self.inputs):
             fits = input_count == sum(len(self._dtypes(port, attrs)) for port in self.inputs)
             require(fits, "its inputs do not fit its signature")
