@@ -60,7 +60,7 @@ class Size:
     __radd__ = __add__
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other)
+        return _multiply(self.terms, _terms(other))
 
     __rmul__ = __mul__
 
@@ -74,7 +74,7 @@ class Size:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other)
+        return _floor_divide(self, other if isinstance(other, Size) else int(other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_divide(other, self)
@@ -368,8 +368,8 @@ def _combine(kind: str, a: Dim, b: Dim) -> Dim:
 
 
 @_remembered
-def _multiply(a: Size, b: Dim) -> Dim:
-    return _sum((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in _terms(b))
+def _multiply(a: Terms, b: Terms) -> Dim:
+    return _sum((tuple(sorted(m + n)), c * d) for m, c in a for n, d in b)
 
 
 @_remembered

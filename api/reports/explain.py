@@ -191,7 +191,7 @@ def _without_used_once(pattern: Pattern) -> Pattern:
     if isinstance(twin, OpPattern):
         twin.operands = list(map(_without_used_once, twin.operands))
     elif isinstance(twin, Either):
-        twin.options = tuple(map(_without_used_once, twin.options))
+        twin = twin.among(map(_without_used_once, twin.options))
     return twin
 
 

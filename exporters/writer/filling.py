@@ -15,7 +15,7 @@ from gir.io.storage import Buffer, Deferred, File, Piece, Span
 
 Leaf: TypeAlias = bytes | Span | Deferred
 
-_BLOCK = 512 << 10  # It stays in the processor's cache between being read and being written.
+_BLOCK = 1 << 20  # It stays in the processor's cache between being read and being written.
 _PAGE = 4096
 _BYTES_PER_WORKER = 4 << 20
 _MAX_WORKERS = 4  # Each may hold one computed weight in memory.

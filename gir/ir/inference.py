@@ -138,7 +138,7 @@ def _infer_node(node: Node) -> None:
 def _meaning(node: Node) -> list[Type]:
     """View the node as a neutral operator, and return the result types that its shape rule can give."""
     try:
-        view = node.graph.dialect.view(node)
+        view = tuple(node.graph.dialect.view(node))
         op, operands = view[0], view[1:]
         try:
             types = op.infer(*operands)
@@ -151,7 +151,7 @@ def _meaning(node: Node) -> list[Type]:
     except (TypeError, LookupError) as error:
         node._op = _after_fault(node, error)
     else:
-        node._op, node._operands = op, tuple(operands)
+        node._op, node._operands = op, operands
         return [types] if isinstance(types, Type) else list(types)
     return []
 

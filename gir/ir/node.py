@@ -259,7 +259,7 @@ class Node:
         for value in self.outputs:
             if value.uses:
                 return True
-        return bool(self.followers or (self.pins and self.pinned)) 
+        return bool(self.followers or (self.pins and self.pinned))
 
     def update_attrs(self, attrs: Mapping[str, Any]) -> None:
         """`Graph.set_attrs`, for a node that is in no graph yet."""

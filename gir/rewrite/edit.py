@@ -324,15 +324,15 @@ class Edit(Changes):
         finished = not any(map(_USES, node.outputs))
         if finished and (node.followers or node.pins):
             self._hand_over(node, moves)
-        name = node.name
+        name, labels = node.name, {move: move.old.label for move in moves}
         if self.new_inputs or self.new_controls:
             self.loose.append(node)  # A step may yet change it, or read it or its sources.
         elif self.removes_dead and node.alive and finished and not node.used:
             sources = node.sources()
             graph.remove(node)
             self.relieved += graph.remove_unused(sources)
-        for move in moves:
-            heir, label = move.new, move.label
+        for move, label in labels.items():
+            heir = move.new
             if not move.fixed and (node.alive or heir.node not in self.added or heir.node.pinned):
                 continue
             if label is not None:
@@ -357,9 +357,9 @@ class Edit(Changes):
 
 
 class _Move:
-    __slots__ = ("old", "new", "label", "fixed", "controls", "uses")
+    __slots__ = ("old", "new", "fixed", "controls", "uses")
 
     def __init__(self, old: Value, new: Value, fixed: bool) -> None:
-        self.old, self.new, self.label, self.fixed = old, new, old.label, fixed
+        self.old, self.new, self.fixed = old, new, fixed
         self.controls: list[Node] = []  # For the readers to wait for, when no new node can.
         self.uses: list[tuple[Node, int]] = []

@@ -15,11 +15,13 @@ match, except that a root may be an operator that is impure by nature, or one wr
 
 from __future__ import annotations
 
+import enum
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
+from gir.errors import Decline
 from gir.ir.node import Node, Value
 from gir.ops.base import Op
 from gir.ops.sources import Constant
@@ -33,6 +35,15 @@ class OneElement(Constant):
     """Marks a constant with one element in the index of rules."""
 
 
+class Trait(enum.IntEnum):
+    """What the index of rules knows of a node, beside its operator and its operands'."""
+
+    CONTROLS = 0  # It has control edges.
+    PINS = 1
+    SIZES = 2  # An operand or a result holds symbolic sizes.
+    CONSTANT = 3  # A result is constant, or all its operands are.
+
+
 def is_used_once(value: Value) -> bool:
     return value.used_once
 
@@ -42,6 +53,7 @@ class Pattern:
 
     name: str | None = None
     guards: tuple[Callable[[Value], object], ...] = ()
+    needs: Trait | None = None
     op: Any = object  # For `isinstance`: no value from another operator can match.
 
     def _twin(self) -> Self:
@@ -79,9 +91,12 @@ class Pattern:
         found = self._match(value, bound)
         if not found:
             return found
-        for guard in self.guards:
-            if value is None or not guard(value):
-                return ()
+        try:
+            for guard in self.guards:
+                if value is None or not guard(value):
+                    return ()
+        except Decline:  # It asked for what is not known.
+            return ()
         if (name := self.name) is None:
             return found
         named = []
@@ -141,13 +156,23 @@ class Either(Pattern):
     def __init__(self, *options: Pattern) -> None:
         self.options = options
         self.op = tuple(option.op for option in options)
+        self._by_op: dict[type, list[Pattern]] = {}
+
+    def among(self, options: Iterable[Pattern]) -> Either:
+        """The same name and guards, on other options."""
+        twin = Either(*options)
+        twin.name, twin.guards = self.name, self.guards
+        return twin
+
+    def _fitting(self, op: type) -> list[Pattern]:
+        if op not in self._by_op:
+            self._by_op[op] = [option for option in self.options if issubclass(op, option.op)]
+        return self._by_op[op]
 
     def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         found: list[Bindings] = []
-        op = value and value.op
-        for option in self.options:
-            if isinstance(op, option.op):
-                found += option.match(value, bound)
+        for option in self._fitting(type(value and value.op)):
+            found += option.match(value, bound)
         return found
 
     def match_root(self, node: Node) -> Sequence[Bindings]:
@@ -156,23 +181,21 @@ class Either(Pattern):
         return [bound for option in self.options for bound in option.match_root(node)]
 
     def admits(self, kind: Kind) -> bool:
-        return issubclass(kind or object, self.op) and any(option.admits(kind) for option in self.options)
+        return any(option.admits(kind) for option in self._fitting(kind or object))
 
     def roots(self) -> list[OpPattern]:
         return [root for option in self.options for root in option.roots()]
 
     def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
-        fitting = (option for option in self.options if issubclass(op, option.op))
-        options = [left for option in fitting if (left := option.narrowed(op, operand_kinds))]
+        options = [left for option in self._fitting(op) if (left := option.narrowed(op, operand_kinds))]
         if len(options) <= 1 and not (options and (self.name or self.guards)):
             return options[0] if options else None
-        twin = self._twin()
-        twin.options = tuple(options)
-        return twin
+        return self.among(options)
 
 
 class OpPattern(Pattern):
     index = 0
+    _orders = slice(0, 2)  # Which to try of the two orders of a commutative operator's operands.
 
     def __init__(self, op: type[Op], operands: Sequence[PatternLike], parameters: Mapping[str, Any]) -> None:
         self.op = op
@@ -220,34 +243,39 @@ class OpPattern(Pattern):
             return ()
         absent = (None,) * (count - len(operands))
         if commutative and len(operands) == 2 and count:
-            return operands + absent, operands[::-1] + absent
+            return (operands + absent, operands[::-1] + absent)[self._orders]
         return (operands + absent,)
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)
 
     def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
-        for kinds in self._arrangements(op.commutative, operand_kinds) if issubclass(op, self.op) else ():
-            for position, pattern in enumerate(self.operands):
-                if not pattern.admits(kinds[position]):
-                    break
-            else:
-                return self
-        return None
+        arrangements = self._arrangements(op.commutative, operand_kinds) if issubclass(op, self.op) else ()
+        fitting = [order for order, kinds in enumerate(arrangements) if self._admits_operands(kinds)]
+        if len(fitting) in (0, len(arrangements)):
+            return self if fitting else None
+        twin = self._twin()
+        twin._orders = slice(fitting[0], fitting[0] + 1)
+        return twin
+
+    def _admits_operands(self, kinds: Sequence[Kind]) -> bool:
+        return all(pattern.admits(kinds[position]) for position, pattern in enumerate(self.operands))
 
     def roots(self) -> list[OpPattern]:
         return [self]
 
 
 class Search(Pattern):
-    """In place of a pattern: a function that sees every node of an operator, and returns bindings, or None.
+    """In place of a pattern: a function that sees every node, and returns bindings for the rule, or None.
 
-    It is also given a dict in which to remember things, which lasts while one graph is rewritten.
+    It is also given a dict in which to remember things, which lasts while one graph is rewritten. To save time, it is
+    not shown nodes of another operator than `op`, and perhaps not those that lack the trait which it `needs`.
     """
 
-    def __init__(self, find: Callable[[Node, dict[Any, Any]], Bindings | None], op: type[Op] = Op) -> None:
-        self.find = find
-        self.op = op
+    def __init__(
+        self, find: Callable[[Node, dict[Any, Any]], Bindings | None], op: type[Op] = Op, needs: Trait | None = None
+    ) -> None:
+        self.find, self.op, self.needs = find, op, needs
 
     def roots(self) -> list[OpPattern]:
         return [self.op.of(...)]

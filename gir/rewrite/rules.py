@@ -12,6 +12,7 @@ from gir.ir import checker
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import Node
+from gir.ops.base import Op
 from gir.ops.sources import Constant
 from gir.options import Options
 from gir.rewrite.edit import Edit
@@ -42,7 +43,8 @@ class Rule:
 
     def matches(self, node: Node, memory: dict[Any, Any]) -> Sequence[Bindings]:
         if isinstance(self.pattern, Search):
-            return () if (found := self.pattern.find(node, memory)) is None else (found,)
+            found = self.pattern.find(node, memory) if isinstance(node.op, self.root_ops) else None
+            return () if found is None else (found,)
         return self.pattern.match_root(node)
 
     def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
@@ -102,7 +104,7 @@ class Rewriter:
         self._rules = [rule for rule in rules if options.fast_math or not rule.fast_math]
         self._options = options
         self._trace = trace
-        self._index: dict[tuple[Kind, ...], Candidates] = {}
+        self._index: dict[tuple[Any, ...], Candidates] = {}
         self._by_root: dict[Kind, list[Rule]] = {}
 
     def run(self, model: Model) -> None:
@@ -176,20 +178,30 @@ class Rewriter:
         return None
 
     def _candidates(self, node: Node) -> Candidates:
-        kinds: list[Kind] = [type(node.op)]
-        for operand in node._operands[:8]:
-            if operand is None or (tensor := operand.tensor) is None:
-                kinds.append(None if operand is None else type(operand.node._op))
-            else:
+        op, outputs = type(node.op), node.outputs
+        kinds: list[Kind] = []
+        has_sizes, is_constant = False, True
+        for operand in node._operands:
+            if operand is None:
+                kinds.append(None)
+            elif (tensor := operand.tensor) is not None:
                 kinds.append(OneElement if tensor.size == 1 else Constant)
-        key = tuple(kinds)
+            else:
+                kinds.append(type(operand.node._op))
+                has_sizes, is_constant = has_sizes or operand._entries is not None, False
+        for result in outputs:
+            has_sizes, is_constant = has_sizes or result._entries is not None, is_constant or result._tensor is not None
+        traits = bool(node.controls), bool(node.pins), has_sizes, is_constant  # As `Trait` lists them.
+        key = op, tuple(kinds[:8]), traits
         if (found := self._index.get(key)) is None:
-            op = type(node.op)
-            if op not in self._by_root:
-                self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
-            narrowed = ((rule, rule.pattern.narrowed(op, key[1:])) for rule in self._by_root[op])
-            found = self._index[key] = [(rule, pattern) for rule, pattern in narrowed if pattern]
+            found = self._index[key] = self._narrowed(*key)
         return found
+
+    def _narrowed(self, op: type[Op], kinds: tuple[Kind, ...], traits: tuple[bool, ...]) -> Candidates:
+        if op not in self._by_root:
+            self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
+        rules = (rule for rule in self._by_root[op] if rule.pattern.needs is None or traits[rule.pattern.needs])
+        return [(rule, pattern) for rule in rules if (pattern := rule.pattern.narrowed(op, kinds))]
 
 
 class _Worklist:
@@ -219,10 +231,11 @@ class _Worklist:
                     yield from self._drain()
 
     def _drain(self) -> Iterator[tuple[Node, None]]:
-        while self._queue:
-            node = self._queue.popleft()
-            self._queued.discard(node)
-            self._deferred.pop(node, None)
+        queue, queued, deferred = self._queue, self._queued, self._deferred
+        while queue:
+            queued.discard(node := queue.popleft())
+            if node in deferred:
+                del deferred[node]
             if node.alive:
                 yield node, None
 

@@ -15,6 +15,8 @@ from gir.io.files import as_path, real, record
 
 GROUP = "gir.plugins"
 
+loaded: list[str] = []  # Each plugin whose code has run.
+
 
 def load_plugins(files: Iterable[str | os.PathLike[str]] = ()) -> None:
     """Import each entry point of the group `gir.plugins`, then these Python files. Each is imported once."""
@@ -61,6 +63,7 @@ def _load_file(path: Path) -> None:
 
 @contextlib.contextmanager
 def _blaming(plugin: str) -> Iterator[None]:
+    loaded.append(plugin)
     try:
         yield
     except Exception as error:

@@ -56,10 +56,11 @@ class TensorFlow(Dialect):
         self.signatures: dict[str, OpSignature | None] = {}  # Plugins add theirs here.
 
     def signature(self, op_type: str) -> OpSignature | None:
-        if op_type not in self.signatures:
+        try:
+            return self.signatures[op_type]
+        except KeyError:
             record = self._signature_record(op_type)
-            self.signatures[op_type] = record and OpSignature.from_record(record)
-        return self.signatures[op_type]
+            return self.signatures.setdefault(op_type, record and OpSignature.from_record(record))
 
     def signature_in(self, graph: Graph, op_type: str) -> OpSignature | None:
         """The signature of an operator, or of a function of the graph's model that is called by its name."""
@@ -86,10 +87,10 @@ class TensorFlow(Dialect):
             ranks.check(node)
 
     def is_implied(self, node: Node, attr: str) -> bool:
-        if attr.startswith("_"):
-            return attr != "_kernel"  # That one selects another implementation.
         signature = self.signature(node.op_type)
-        return signature is not None and attr in signature.implied
+        if signature is not None and attr in signature.implied:
+            return True
+        return attr.startswith("_") and attr != "_kernel"  # That one selects another implementation.
 
     def effect(self, node: Node) -> Effect:
         op_type = node.op_type

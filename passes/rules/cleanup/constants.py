@@ -10,7 +10,7 @@ from gir.ops.base import Opaque
 from gir.ops.sources import Constant
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Search
+from gir.rewrite.patterns import Search, Trait
 
 constant_folding = RuleSet(
     "constant_folding", "Compute what does not depend on the inputs, unless that bloats the file."
@@ -27,7 +27,7 @@ def might_fold(node: Node, memory: object) -> dict[str, Any] | None:
     return {} if node.pure else None
 
 
-@constant_folding.rule(Search(might_fold))
+@constant_folding.rule(Search(might_fold, needs=Trait.CONSTANT))
 def fold_constant(b: Edit, node: Node) -> list[Value | None] | None:
     return fold_within(b, node, folding.GROWTH_ALLOWANCE + bytes_freed(node))
 

@@ -17,7 +17,7 @@ from gir.ops.sources import Input
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite import control_edges
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Search
+from gir.rewrite.patterns import Search, Trait
 
 remove_control_edges = RuleSet(
     "remove_control_edges", "Remove control edges that order nothing, and NoOp and IdentityN nodes."
@@ -59,7 +59,7 @@ def _among_reads(node: Node, others: Iterable[Node], memory: dict[Any, Any]) -> 
     return {other for other in others if other in memory["only reads above"] and node in memory["no write below"]}
 
 
-@remove_control_edges.rule(Search(_idle_controls))
+@remove_control_edges.rule(Search(_idle_controls, needs=Trait.CONTROLS))
 def remove_idle_control_edges(b: Edit, node: Node, idle: set[Node]) -> bool:
     b.change(node, controls=[control for control in node.controls if control not in idle])
     b.revisit([control for control in node.controls if control in idle])
@@ -67,13 +67,14 @@ def remove_idle_control_edges(b: Edit, node: Node, idle: set[Node]) -> bool:
 
 
 def _idle_control_output(node: Node, memory: object) -> dict[str, Any] | None:
-    if not node.pins or node.graph is node.graph.model.graph:
+    graph = node.graph
+    if not node.pins or graph is graph.model.graph:
         return None
-    is_output = any(pin.target is node for pin in node.graph.control_outputs)
+    is_output = any(pin.target is node for pin in graph.control_outputs)
     return {} if is_output and (not node.gated or isinstance(node.op, NoOp)) else None
 
 
-@remove_control_edges.rule(Search(_idle_control_output))
+@remove_control_edges.rule(Search(_idle_control_output, needs=Trait.PINS))
 def remove_idle_control_output(b: Edit, node: Node) -> bool:
     b.drop_control_output(node, node.controls)
     return True

@@ -40,6 +40,9 @@ _SMALL_WEIGHTS = 16 << 10  # Bytes.
 _MAX_CANCELLATION = 1e4
 _MAX_MEAN = 1e3  # Of a batch norm, in deviations.
 _MAX_COPY = 1 << 20  # Bytes of shared weights that are worth copying to save a multiplication.
+_NO_BIAS = "the layer before it takes no bias"
+_PASSING_ON = (Concat, Split, Transpose, Reshaping, BatchToSpace)
+_NORMS = (ChannelNorm, LayerNorm, RMSNorm)
 
 
 class Affine(NamedTuple):
@@ -147,7 +150,7 @@ def _vector(array: Array, like: Value, axis: int) -> Array:
     """An array that varies along this axis alone, with an entry for each position."""
     size: Any = like.dims[axis]
     require(isinstance(size, int) and array.size == array.shape[axis], "its constant is not per channel")
-    return np.broadcast_to(array.reshape(-1), (size,))
+    return array.reshape(-1) if array.size == size else np.broadcast_to(array.reshape(-1), (size,))
 
 
 def _relabel(array: Array, labels: str, term: str, w: Value) -> Array:
@@ -163,11 +166,9 @@ def _relabel(array: Array, labels: str, term: str, w: Value) -> Array:
 
 
 def _takes_affine(op: Op) -> bool:
-    return op.affine or op.is_layer or isinstance(op, _PASSING_ON + _NORMS)
+    return op.affine or op.is_layer or isinstance(op, (_PASSING_ON, _NORMS))
 
 
-_PASSING_ON = (Concat, Split, Transpose, Reshaping, BatchToSpace)
-_NORMS = (ChannelNorm, LayerNorm, RMSNorm)
 _TAKER = wildcard().where(lambda x: _takes_affine(x.op))
 
 
@@ -175,7 +176,24 @@ _TAKER = wildcard().where(lambda x: _takes_affine(x.op))
     any_of((Mul, Add, Sub, Div, BiasAdd), _TAKER, const()) | Sub.of(const(), _TAKER) | BatchNorm.of(_TAKER, ...)
 )
 def fold_into_producer(b: Edit, node: Node) -> Value:
+    require(not _is_bias_to_stay(b, node), _NO_BIAS)
     return _absorb(b, *_as_affine(node), _MAX_DISTANCE)
+
+
+def _is_bias_to_stay(b: Edit, node: Node) -> bool:
+    """Whether it only shifts the result of a layer that takes no bias. That is common, and no numbers need be read."""
+    op, (y, *others) = node.op, node.operands
+    if isinstance(op, Add) and y.tensor is not None:
+        y = others[0]
+    if not (isinstance(op, (Add, BiasAdd)) and y.used_once):
+        return False
+    layer, operands = y.op, y.node.operands
+    if isinstance(op, BiasAdd) and isinstance(layer, Conv) and not any(operands[2:]):
+        with suppress(Decline):
+            b(layer, *operands[:2], *others)
+            return False
+        return True
+    return isinstance(layer, Einsum) or (isinstance(layer, MatMul) and not layer.on_matrices(*operands))
 
 
 def _absorb(b: Edit, x: Value, affine: Affine, distance: int) -> Value:
@@ -301,12 +319,11 @@ def _into_product(b: Edit, y: Value, op: Product | Einsum, affine: Affine) -> Va
         operands[position] = _scaled_weights(b, w, _relabel(affine.scale, result, terms[position], w))
     if affine.shift is None:
         return b(op, *operands)
-    matrices = isinstance(op, MatMul) and op.on_matrices(*operands)
-    require(matrices or isinstance(op, Gemm) or not affine.is_lone_shift, "the layer before it takes no bias")
     per_column = y.rank > 1 and affine.shift.size == y.dims[-1] and affine.axes == {y.rank - 1}
     bias = _constant(b, affine.shift.reshape(affine.shift.shape[min(affine.axes, default=y.rank) :]), y)
     if isinstance(op, Gemm):
         return b(op.replace(beta=1.0), *operands, bias)
+    matrices = isinstance(op, MatMul) and op.on_matrices(*operands)
     if isinstance(op, MatMul) and matrices:
         with suppress(Decline):
             return b(Gemm(op.transpose_a, op.transpose_b), *operands, bias)
@@ -318,7 +335,7 @@ def _separate_bias(b: Edit, y: Value, affine: Affine, biased: Value) -> Value:
     """A shift that stays a node has gained something only if it is now the BiasAdd that the runtime fuses."""
     if affine.is_lone_shift:
         was_fusable = isinstance(b.root.op, BiasAdd) and b.root.operands[0] is y
-        require(isinstance(biased.op, BiasAdd) and not was_fusable, "the layer before it takes no bias")
+        require(isinstance(biased.op, BiasAdd) and not was_fusable, _NO_BIAS)
     return biased
 
 
