@@ -12,9 +12,9 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from gir.errors import Decline, Misfit
 
@@ -34,7 +34,13 @@ _ROOMY_SIZE, _ROOMY_COUNT = 2**29, 2**40
 _serials = itertools.count(1)
 _RUN = os.urandom(8)  # With the number of a process, this says whose serials they are.
 _adopted: dict[tuple[Any, ...], Size] = {}  # Our symbol for each that came in another process's pickle.
-_remembered = lru_cache(maxsize=4096, typed=True)  # Layers repeat, and so do the questions about their sizes.
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _remembered(function: Function) -> Function:
+    """Layers repeat, and so do the questions about their sizes."""
+    return cast(Function, lru_cache(maxsize=4096, typed=True)(function))
 
 
 class Size:

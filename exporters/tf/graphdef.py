@@ -123,10 +123,11 @@ def _notes(node: Node, add_shapes: bool) -> dict[str, Any]:
 
 def _encode_node(node: Node, spell: Callable[[Value], str], notes: dict[str, Any]) -> Piece:
     inputs = [spell(value) for value in node.inputs if value is not None]
-    inputs += [f"^{other.name}" for other in node.controls]
+    if node.controls:
+        inputs += [f"^{other.name}" for other in node.controls]
     head = messages.ShallowNode(name=node.name, op_type=node.op_type, inputs=inputs, device=node.device)
-    changed = {name: node.attrs.get(name) for name in node.changed_attrs or ()} if node.raw else dict(node.attrs)
-    changed.update(notes)
+    names = (node.changed_attrs or ()) if node.raw else node.attrs
+    changed = {name: node.attrs.get(name) for name in names} | notes if names else notes
     parts: list[Piece] = [head.SerializeToString()]
     trailing = wire.select(node.described_by, fields.NODE_NOTES)
     for number, wire_type, payload in wire.records(node.raw or b""):

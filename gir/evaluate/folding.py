@@ -36,7 +36,7 @@ def evaluate(op: Op, arrays: Sequence[Any], types: Sequence[Type]) -> list[Any]:
     with np.errstate(all="ignore"):
         results = op.evaluate(*arrays)
         results = results if isinstance(results, tuple) else (results,)
-        return [_as_type(result, kind) for result, kind in zip(results, types, strict=False)]
+        return list(map(_as_type, results, types))
 
 
 def _as_type(result: Any, kind: Type) -> Any:
@@ -54,22 +54,25 @@ def fold(
     If they stand in for a `node`, they are what its runtime would have computed.
     """
     require(op.foldable, "its unfolded form is what the model means to store")
-    tensors = [operand.tensor if operand else None for operand in operands]
-    for operand, tensor in zip(operands, tensors, strict=True):
+    tensors = []
+    for operand in operands:
+        tensors.append(tensor := operand.tensor if operand else None)
         if operand is not None and tensor is None:
             raise Decline(f"its operand {operand.name!r} is not constant")
-    require(all(kind.kind is Kind.TENSOR for kind in types), "a result is not a tensor")
-    shapes = [kind.static_shape for kind in types]
+    shapes, size = [], 0
+    for kind in types:
+        require(kind.kind is Kind.TENSOR, "a result is not a tensor")
+        shapes.append(shape := kind.static_shape)
+        size += kind.dtype.nbytes(math.prod(shape or ()))
     if None in shapes:
         require(sum(tensor.size for tensor in tensors if tensor) <= 16 * _EAGER_ELEMENTS, "its size is not known")
-    size = sum(kind.dtype.nbytes(math.prod(shape or ())) for kind, shape in zip(types, shapes, strict=True))
     require(size <= max_bytes, "its result would make the file larger")
 
     if len(types) == 1 and (shape := shapes[0]) is not None and tensors and (first := tensors[0]) is not None:
         if op.keeps_bytes and first.size == math.prod(shape):
             return [first if first.shape == shape else first.reshape(shape)]
-        depth = 1 + max(tensor.depth for tensor in tensors if tensor)
-        if op.total and types[0].dtype.is_float and math.prod(shape) > _EAGER_ELEMENTS and depth <= _MAX_LAZY_DEPTH:
+        is_large = math.prod(shape) > _EAGER_ELEMENTS and op.total and types[0].dtype.is_float
+        if is_large and (depth := 1 + max(tensor.depth for tensor in tensors if tensor)) <= _MAX_LAZY_DEPTH:
             lazy = Tensor(types[0].dtype, shape, partial(_compute, op, tensors, types[0]))
             lazy.depth, lazy.recipe = depth, (op.key(), *map(comparable, tensors))
             return [lazy]
@@ -79,9 +82,9 @@ def fold(
         arrays = seen(evaluate(op, seen([tensor and tensor.numpy() for tensor in tensors]), types))
     except (IndexError, *MISFIT) as error:
         raise Decline(f"it fails on its constants: {error}") from error
-    results = [_own(array, kind) for array, kind in zip(arrays, types, strict=False)]
-    require(sum(tensor.nbytes for tensor in results) <= max_bytes, "its result would make the file larger")
-    require(not any(t.type.contradicts(kind) for t, kind in zip(results, types, strict=False)), "it is ill-typed")
+    results = list(map(_own, arrays, types))
+    require(sum([tensor.nbytes for tensor in results]) <= max_bytes, "its result would make the file larger")
+    require(not any(map(Type.contradicts, [tensor.type for tensor in results], types)), "it is ill-typed")
     return results
 
 
@@ -131,16 +134,12 @@ def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]
             limit = 1 << 62 if isinstance(op, Identity) else 8 * _EAGER_ELEMENTS
             for value, tensor in zip(outputs, fold(op, operands, types, limit, outputs[0].node), strict=False):
                 value._type, value._tensor, value._entries = tensor.type, tensor, None
-        elif (sized or op.symbolic) and _are_small(outputs):
+        elif (sized or op.symbolic) and _is_small(outputs[0].type) and all(_is_small(y.type) for y in outputs[1:]):
             results = op.evaluate_sizes(*[operand and _as_sizes(operand, op.modular) for operand in operands])
             for value, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
                 _record(value, result)
     except (Decline, IndexError, *MISFIT):  # An index is data, and may be out of range in a branch never taken.
         pass
-
-
-def _are_small(outputs: Sequence[Value]) -> bool:
-    return _is_small(outputs[0].type) and all(_is_small(value.type) for value in outputs[1:])
 
 
 def _as_sizes(operand: Value, may_have_wrapped: bool) -> Array:

@@ -29,10 +29,11 @@ def infer(node: Node) -> None:
     """Infer a node, and first whatever it needs that is out of date."""
     for source in node.sources():
         if not source.inferred:
-            break
-    else:
-        _infer_node(node)  # As is usual when nodes are visited in order.
-        return
+            return _infer_with_sources(node)
+    return _infer_node(node)  # As is usual when nodes are visited in order.
+
+
+def _infer_with_sources(node: Node) -> None:
     stack = [node]
     waiting: set[Node] = set()
     while stack:
@@ -94,7 +95,7 @@ def refine(known_before: Type, new: Type, mark: int) -> Type:
 def _infer_node(node: Node) -> None:
     graph, outputs = node.graph, node.outputs
     dialect = graph.dialect
-    was_gated, mark = node.gated, sizes.watermark()
+    was_gated, mark = node.gated, 0
 
     # A cycle may lead back here, and must find something.
     node.inferred, node._op, node._operands = True, OPAQUE, tuple(node.inputs)
@@ -103,6 +104,8 @@ def _infer_node(node: Node) -> None:
         before.append((value, value._type, value._tensor, value._entries))
         if value._type is None:
             value._type = _UNKNOWN
+        else:
+            mark = sizes.watermark()
     types = _meaning(node)
     op: Op = node.op
     effect = dialect.effect(node) if type(op) is Opaque else op.effects()
@@ -138,7 +141,7 @@ def _infer_node(node: Node) -> None:
 def _meaning(node: Node) -> list[Type]:
     """View the node as a neutral operator, and return the result types that its shape rule can give."""
     try:
-        view = tuple(node.graph.dialect.view(node))
+        view = node.graph.dialect.view(node)
         op, operands = view[0], view[1:]
         try:
             types = op.infer(*operands)
@@ -151,7 +154,7 @@ def _meaning(node: Node) -> list[Type]:
     except (TypeError, LookupError) as error:
         node._op = _after_fault(node, error)
     else:
-        node._op, node._operands = op, operands
+        node._op, node._operands = op, tuple(operands)
         return [types] if isinstance(types, Type) else list(types)
     return []
 

@@ -109,7 +109,7 @@ class Edit(Changes):
 
     def discard(self) -> None:
         for node in self.pending:
-            for subgraph in node.subgraphs:
+            for subgraph in () if node.alive else node.subgraphs:
                 subgraph.release()
         self.pending = []
 
@@ -270,7 +270,7 @@ class Edit(Changes):
         root = self.root or next((old.node for old in self.replacements), None)
         scope = f"{root.title}/" if root else ""
         sources = dict.fromkeys([root, *self.matched] if root else self.matched)
-        origin = Origin(self.rule, tuple(node.title for node in sources))
+        origin = Origin(self.rule, tuple([node.title for node in sources]))
         annotated = [node for node in sources if node.edge_annotations]
         asked = set(self._wanted.values())
         reserved = asked | set(map(self.dialect.legal_name, asked))
@@ -300,7 +300,6 @@ class Edit(Changes):
             if node.op_type in self.dialect.input_op_types:
                 graph.inputs.append(node.output)
         self.added = dict.fromkeys(nodes)
-        self.pending = [node for node in self.pending if not node.alive]
         self.discard()
 
     def _apply(self, move: _Move) -> None:
@@ -361,5 +360,5 @@ class _Move:
 
     def __init__(self, old: Value, new: Value, fixed: bool) -> None:
         self.old, self.new, self.fixed = old, new, fixed
-        self.controls: list[Node] = []  # For the readers to wait for, when no new node can.
-        self.uses: list[tuple[Node, int]] = []
+        self.controls: Sequence[Node] = ()  # For the readers to wait for, when no new node can.
+        self.uses: Sequence[tuple[Node, int]] = ()

@@ -238,13 +238,11 @@ class OpPattern(Pattern):
         return matches
 
     def _arrangements(self, commutative: bool, operands: tuple[Any, ...]) -> Sequence[tuple[Any, ...]]:
-        count = len(self.operands)
-        if len(operands) > count and not self.open_ended and any(operands[count:]):
+        is_pair, missing = len(operands) == 2, len(self.operands) - len(operands)
+        if missing < 0 and not self.open_ended and any(operands[missing:]):
             return ()
-        absent = (None,) * (count - len(operands))
-        if commutative and len(operands) == 2 and count:
-            return (operands + absent, operands[::-1] + absent)[self._orders]
-        return (operands + absent,)
+        orders = (operands, operands[::-1])[self._orders] if commutative and is_pair and self.operands else (operands,)
+        return [given + (None,) * missing for given in orders] if missing > 0 else orders
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)

@@ -60,7 +60,7 @@ class Rule:
                     continue
                 if result is not True:
                     edit.replace_results(node, result)
-                edit.matched = [key for key in bound if isinstance(key, Node)]
+                edit.matched = [key for key in bound if type(key) is Node]
                 trace.commit(edit)
             except Decline as reason:
                 edit.discard()
@@ -245,8 +245,8 @@ class _Worklist:
     def note(self, edit: Edit) -> None:
         self.changes += 1
         self.wake(edit.affected)
-        if edit.relieved:
-            self.wake([source for source in edit.relieved if source._op.bodies])  # A result may now be dropped.
+        if callers := [source for source in edit.relieved if source._op.bodies]:
+            self.wake(callers)  # A result may now be dropped.
         for source in edit.relieved:
             # Its last reader may now match a pattern that wants it alone.
             if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:

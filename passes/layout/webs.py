@@ -56,7 +56,7 @@ def perm_between(source: Arrangement, target: Arrangement) -> Perm:
 def link_perm(node: Node) -> Perm | None:
     """The permutation of a transpose, or of a reshape that only moves axes of size 1."""
     op = node.op
-    if not isinstance(op, Transpose | Reshape) or node.controls or not node.pure:
+    if not isinstance(op, (Transpose, Reshape)) or node.controls or not node.pure:
         return None
     x = node.operands[0]
     if x.tensor is not None or x.type.kind is not Kind.TENSOR:

@@ -6,7 +6,7 @@ import gir
 from gir.errors import RewriteError
 from gir.ops.elementwise import Add, Elementwise, Mul, Sub, Tanh
 from gir.ops.shapes import Transpose
-from gir.rewrite.patterns import const, wildcard
+from gir.rewrite.patterns import Search, Trait, const, wildcard
 from gir.rewrite.rules import Rule
 
 
@@ -45,6 +45,30 @@ def test_guards():
     assert matches(Sub.of(Tanh.of("x").used_once(), "_"), shared) == []
     assert matches(Tanh.of(wildcard("x").where(lambda value: value.rank == 2)), "y = Tanh(a)") == [{"x": "a"}]
     assert matches(Tanh.of(wildcard("x").where(lambda value: value.rank == 3)), "y = Tanh(a)") == []
+
+
+def test_a_guard_that_declines_rules_out_only_its_own_match():
+    pattern = Add.of("x", wildcard("one").where(lambda value: value.item() == 1))
+    assert matches(pattern, "y = Add(k, a)", k=np.float32(1)) == [{"x": "a", "one": "k"}]
+
+
+@pytest.mark.parametrize(
+    ("narrowing", "expected"),
+    [
+        ({}, {"a", "k", "n", "s", "t", "y"}),
+        ({"op": Elementwise}, {"n", "t"}),
+        ({"needs": Trait.CONSTANT, "op": Elementwise}, {"n"}),
+        ({"needs": Trait.SIZES}, {"s", "y"}),
+        ({"needs": Trait.PINS}, {"y"}),
+        ({"needs": Trait.CONTROLS}, set()),
+    ],
+)
+def test_a_search_sees_only_the_nodes_that_it_asks_for(narrowing, expected):
+    body = "n = Neg(k)\n t = Add(a, n)\n s = Shape(t)\n y = Expand(t, s)"
+    model, seen = gir.load(onnx_model(f"g (float[N] a) => (float[N] y) {{ {body} }}", k=random(1))), set()
+    search = Search(lambda node, memory: seen.add(node.output.name), **narrowing)
+    gir.Context(model, gir.Options()).rewrite(Rule(search, lambda b: None))
+    assert seen == expected
 
 
 @pytest.mark.parametrize("dialect", ["tf", "onnx"])

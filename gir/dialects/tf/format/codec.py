@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -138,15 +138,21 @@ def _listed_values(message: Any, dtype: DType, count: int) -> Array:
     return filled
 
 
+@lru_cache(maxsize=1024)
+def _tensor_head(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    message = messages.TensorProto(dtype=encode_dtype(dtype), tensor_shape=encode_shape(ShapeAttr(shape)))
+    return message.SerializeToString()  # type: ignore[no-any-return]
+
+
 def encode_tensor(tensor: Tensor) -> Piece:
-    message = messages.TensorProto(dtype=encode_dtype(tensor.dtype), tensor_shape=encode_shape(ShapeAttr(tensor.shape)))
+    head, message = _tensor_head(tensor.dtype, tuple(tensor.shape)), messages.TensorProto()
     if tensor.dtype is dtypes.string:
         message.string_val.extend(tensor.numpy().flat)
     elif tensor.dtype in (dtypes.float32, dtypes.int32, dtypes.int64, dtypes.bool_) and _is_one_value(tensor):
         getattr(message, _VALUE_FIELDS.get(tensor.dtype, "int_val")).append(tensor.numpy().flat[0].item())
     elif tensor.size:
-        return storage.join([message.SerializeToString(), wire.field(_TENSOR_CONTENT, content_of(tensor))])
-    return message.SerializeToString()  # type: ignore[no-any-return]
+        return storage.join([head, wire.field(_TENSOR_CONTENT, content_of(tensor))])
+    return head + message.SerializeToString()  # type: ignore[no-any-return]
 
 
 def _is_one_value(tensor: Tensor) -> bool:

@@ -96,8 +96,10 @@ class OpSignature:
             if not isinstance(value, wanted.get(name, object)):
                 raise Decline("an attribute is of the wrong kind")
         if input_count != len(self.inputs):
-            fits = input_count == sum(len(self._dtypes(port, attrs)) for port in self.inputs)
-            require(fits, "its inputs do not fit its signature")
+            require(input_count == len(self._input_dtypes(attrs)), "its inputs do not fit its signature")
+
+    def _input_dtypes(self, attrs: Mapping[str, Any]) -> list[Any]:
+        return [dtype for port in self.inputs for dtype in self._dtypes(port, attrs)]
 
     def check_operands(self, op_type: str, operands: Sequence[DType], attrs: Mapping[str, Any]) -> None:
         """Decline unless a node has every attribute that it needs, and the operands that those declare."""
@@ -106,7 +108,7 @@ class OpSignature:
                 raise Decline(f"{op_type} needs the attribute {name}")
             if allowed and isinstance(value, DType) and codec.DTYPE_CODES.get(value) not in allowed:
                 raise Decline(f"TensorFlow has no {op_type} for {value}")
-        declared = [dtype for port in self.inputs for dtype in self._dtypes(port, attrs)]
+        declared = self._input_dtypes(attrs)
         if declared != operands:
             require(len(declared) == len(operands), "its inputs do not fit its signature")
             for wanted, given in zip(declared, operands, strict=True):
