@@ -193,7 +193,7 @@ class Node:
         self.attrs = attrs  # Native attributes. Nodes share these mappings: use `Graph.set_attrs`.
         self.device = device
         self.inputs: Sequence[Value | None] = tuple(inputs)  # None is an optional input left out.
-        self.outputs = [Value(self, 0)] if outputs == 1 else list(map(Value, [self] * outputs, range(outputs)))
+        self.outputs = [Value(self, 0)] if outputs == 1 else [Value(self, index) for index in range(outputs)]
         self.controls: tuple[Node, ...] = ()  # Nodes that must run first.
         self.followers: dict[Node, None] | None = None  # Nodes that have this one among their controls.
         self.pins: tuple[Pin, ...] = ()  # Pins on this node or its values.

@@ -8,7 +8,7 @@ from typing import Any
 from gir import dtypes
 from gir.ir.attributes import comparable
 from gir.ir.node import Node, Value
-from gir.ops.base import Opaque
+from gir.ops.base import Effect, Opaque
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
 from gir.rewrite.patterns import Search
@@ -34,7 +34,7 @@ def _attrs_key(node: Node) -> Hashable:
 
 
 def _earlier_twin(node: Node, seen: dict[Any, Any]) -> dict[str, Any] | None:
-    if not node.pure or not node.outputs or node.subgraphs:
+    if node.effect is not Effect.PURE or not node.outputs or node.subgraphs:
         return None
     key = computation_key(node)
     twin = seen.setdefault(key, node)
