@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -127,14 +128,20 @@ def _as_process(command: Callable[[list[str]], int]) -> None:
         status = command(sys.argv[1:])
     except SystemExit as stop:
         status = int(stop.code or 0)
+    from gir.passes.manager import plugins
+
+    # Freeing the graph and the modules object by object would cost time too, but others' code may count on it.
+    is_abrupt = not (plugins.loaded or sys.getprofile() or sys.gettrace() or sys.flags.inspect)
+    if is_abrupt:
+        atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError as error:  # Python would try again on its way out, and print the exception.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             status = status or (_BROKEN_PIPE if isinstance(error, BrokenPipeError) else 1)
-    gc.freeze()  # Freeing the graph object by object would cost time too.
-    sys.exit(status)
+    gc.freeze()
+    (os._exit if is_abrupt else sys.exit)(status)
 
 
 main = partial(_as_process, dispatch)

@@ -37,6 +37,7 @@ Workaround = TypeVar("Workaround", bound=Callable[["Builder", Node], Value])
 
 CALL_BY_NAME = "*"  # In place of an operator's type: the view for nodes that may be named after a function.
 _REQUIRED: Any = object()
+_NOT_VALUES = (Parameter, Undecoded, ReferenceDType)
 
 
 class Reading:
@@ -63,7 +64,7 @@ class Reading:
         else:
             self._read.append(key)
             found = self.node.attrs.get(key, self._defaults.get(key))
-            if isinstance(found, Parameter | Undecoded | ReferenceDType):
+            if isinstance(found, _NOT_VALUES):
                 raise Decline(f"its attribute {key!r} has no value here")
         if found is None and otherwise is _REQUIRED:
             raise Decline(f"it lacks {'input' if isinstance(key, int) else 'the attribute'} {key!r}")

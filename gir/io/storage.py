@@ -18,6 +18,7 @@ Stamp: TypeAlias = tuple[int, int, int, int]
 
 SMALL = 4096  # Shorter ranges are cheaper to copy than to track.
 _MAX_MAPPINGS = 96  # Each holds a descriptor, of which a process may have only 256.
+_MAX_READ = 1 << 30  # In one call.
 _MAX_PICKLED = 16 << 20  # A pickle holds a file up to this size, and refers to a larger one.
 
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -80,6 +81,14 @@ class File:
             return memoryview(mapping[slack:])
         _mappings.add(mapping)
         return memoryview(mapping)[slack:]
+
+    def read(self, start: int, size: int) -> bytes:
+        """A copy of a range, which is quicker to read than to map."""
+        if hasattr(os, "pread") and size < _MAX_READ:
+            with self.opened() as descriptor:
+                if len(data := os.pread(descriptor, size, start)) == size:
+                    return data
+        return bytes(self.map(start, size))
 
     def whole(self) -> Span:
         return Span(self, 0, self.size)
@@ -171,7 +180,11 @@ def view(piece: Piece) -> Buffer:
 
 
 def read(piece: Piece) -> bytes:
-    return piece if isinstance(piece, bytes) else bytes(piece.view())
+    if isinstance(piece, bytes):
+        return piece
+    if isinstance(piece, Span) and isinstance(piece.source, File):
+        return piece.source.read(piece.start, piece.size)
+    return bytes(piece.view())
 
 
 def join(pieces: Iterable[Piece]) -> Piece:

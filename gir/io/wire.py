@@ -26,11 +26,12 @@ class MalformedError(GirError):
 
 def read_varint(buffer: Buffer, position: int) -> tuple[int, int]:
     """Return the number and the position after it."""
-    number = 0
-    for index, byte in enumerate(bytes(buffer[position : position + 10])):
-        number |= (byte & 0x7F) << 7 * index
+    number = shift = 0
+    for byte in bytes(buffer[position : position + 10]):
+        number |= (byte & 0x7F) << shift
+        position, shift = position + 1, shift + 7
         if byte < 0x80:
-            return number, position + index + 1
+            return number, position
     raise MalformedError("a number runs past the end of its record")
 
 
@@ -79,7 +80,8 @@ def records(message: Stored) -> Iterator[tuple[int, int, Stored]]:
         if end > size or tag < 8:
             raise MalformedError("it is cut short or damaged")
         if end - position < SMALL:
-            yield tag >> 3, wire_type, bytes(buffer[position:end])
+            payload = buffer[position:end]
+            yield tag >> 3, wire_type, payload.tobytes() if type(payload) is memoryview else payload
         elif isinstance(message, bytes):
             yield tag >> 3, wire_type, Span(message, position, end - position)
         else:
@@ -97,12 +99,16 @@ def record(number: int, wire_type: int, payload: Stored) -> Piece:
 
 
 def parse(message_class: Any, data: Piece) -> Any:
+    try:
+        return message_class.FromString(data if type(data) is bytes else storage.read(data))
+    except (_decode_error(), UnicodeDecodeError):
+        raise MalformedError(f"it holds a damaged {message_class.DESCRIPTOR.name}") from None
+
+
+def _decode_error() -> type[Exception]:
     from google.protobuf.message import DecodeError
 
-    try:
-        return message_class.FromString(storage.read(data))
-    except (DecodeError, UnicodeDecodeError):
-        raise MalformedError(f"it holds a damaged {message_class.DESCRIPTOR.name}") from None
+    return DecodeError
 
 
 def name_of(message: Stored) -> str:
@@ -125,7 +131,7 @@ def split(message: Stored, apart: Collection[int]) -> tuple[bytes, defaultdict[i
 
 def select(message: Stored | None, numbers: Collection[int]) -> list[Piece]:
     """The message's records of these fields."""
-    return [record(*found) for found in records(message or b"") if found[0] in numbers]
+    return [record(*found) for found in records(message) if found[0] in numbers] if message else []
 
 
 def keep_only(repeated: Any, keeps: Callable[[Any], object]) -> None:

@@ -34,6 +34,9 @@ class Graph:
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > MAX_NESTING:
             raise GirError(f"graphs are nested more than {MAX_NESTING} deep")
+        self._may_nest = False  # Whether a graph was ever made within this one.
+        if parent is not None:
+            parent._may_nest = True
         self.owner: Node | None = None  # The node that holds it as an attribute, or a private function's one user.
         self.nodes: dict[Node, None] = {}  # An ordered set.
         self.inputs: list[Value] = []
@@ -127,10 +130,12 @@ class Graph:
         while pending:
             graph = pending.pop()
             yield graph
-            pending += reversed([subgraph for node in graph.nodes if node.subgraphs for subgraph in node.subgraphs])
+            if graph._may_nest:
+                pending += reversed([inner for node in graph.nodes if node.subgraphs for inner in node.subgraphs])
 
     def sinks(self) -> list[Node]:
-        return [node for node in self.nodes if not node.followers and not any(value.uses for value in node.outputs)]
+        read = {node for node in self.nodes for value in node.outputs if value.uses}
+        return [node for node in self.nodes if node not in read and not node.followers]
 
     def sorted(self) -> Sequence[Node]:
         """The nodes in an order in which they can run, as close to their present order as that allows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,11 +24,16 @@ _CHEAP_TO_DERIVE = 16 << 10
 _MAX_EXPANSION = 64 << 20  # So that a tiny file cannot ask for gigabytes.
 _COMPARE_BYTES = 4 << 20
 
+_shared_type = lru_cache(maxsize=1024)(Type)
+
 
 class Tensor:
     """Constant values of one element type and shape; `numpy()` gives them."""
 
-    __slots__ = ("dtype", "shape", "size", "stored_bytes", "problem", "recipe", "depth", "_source", "__weakref__")
+    __slots__ = (
+        *("dtype", "shape", "size", "nbytes", "stored_bytes"),
+        *("problem", "recipe", "depth", "_source", "__weakref__"),
+    )
 
     def __init__(
         self,
@@ -41,14 +46,15 @@ class Tensor:
         self.dtype = dtype
         self.shape = shape
         self.size = math.prod(shape)
-        self.stored_bytes = dtype.nbytes(self.size) if stored_bytes is None else stored_bytes
+        self.nbytes = dtype.nbytes(self.size)
+        self.stored_bytes = self.nbytes if stored_bytes is None else stored_bytes
         self.problem = ""  # Why the values cannot be had. Such a tensor is carried along, never read.
         self.recipe: Hashable = None  # For a derived tensor: equal recipes give equal values.
         self.depth = 0  # How many lazy computations stand between this and stored values.
         self._source = source
         if shape and min(shape) < 0:
             self.problem = f"its shape {list(shape)} has a negative size"
-        elif isinstance(source, bytes | Span) and len(source) != self.nbytes:
+        elif isinstance(source, (bytes, Span)) and len(source) != self.nbytes:
             self.problem = f"it has {len(source)} bytes where {self.type} needs {self.nbytes}"
         elif stored_bytes is not None and self.nbytes > stored_bytes + _MAX_EXPANSION:
             self.problem = f"a {self.type} is stored in a short form, and is too large to spell out"
@@ -65,7 +71,7 @@ class Tensor:
     @staticmethod
     def owning(array: Array, dtype: DType) -> Tensor:
         """A tensor around an array that nobody else will change."""
-        array.flags.writeable = False
+        array.setflags(write=False)
         return Tensor(dtype, array.shape, array)
 
     @staticmethod
@@ -76,11 +82,7 @@ class Tensor:
 
     @property
     def type(self) -> Type:
-        return Type(self.dtype, self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.dtype.nbytes(self.size)
+        return _shared_type(self.dtype, tuple(self.shape))
 
     def numpy(self) -> Array:
         """The values, read-only."""
@@ -91,14 +93,14 @@ class Tensor:
             raise GirError(f"a tensor cannot be read: {self.problem}")
         array = source() if callable(source) else _unpack(storage.view(source), self.dtype, self.size)
         array = array.reshape(self.shape)
-        array.flags.writeable = False
+        array.setflags(write=False)
         if self.nbytes < SMALL:
             self._source = array
         return array
 
     def payload(self) -> Piece:
         """The packed little-endian bytes of a numeric tensor; a large one is not read or computed here."""
-        if isinstance(self._source, bytes | Span) and not self.problem:
+        if isinstance(self._source, (bytes, Span)) and not self.problem:
             return self._source
         if self.nbytes < SMALL:
             return self._small_payload()
@@ -197,8 +199,17 @@ def contiguous(array: Array) -> Array:
         return np.ascontiguousarray(array)
     result = np.empty(array.shape, array.dtype)
     for start in range(0, array.shape[-1], 64):
-        result[..., start : start + 64] = array[..., start : start + 64]
+        result[..., start : start + 64] = _staggered(array[..., start : start + 64])
     return result
+
+
+def _staggered(strip: Array) -> Array:
+    """A matrix's columns, copied so as not to lie a power of two apart, where they evict each other from the cache."""
+    if strip.ndim != 2 or strip.strides[1] % 1024:
+        return strip
+    copy = np.empty((strip.shape[1], len(strip) + 16), strip.dtype)[:, :-16].T
+    copy[...] = strip
+    return copy
 
 
 def _unpack(raw: storage.Buffer, dtype: DType, count: int) -> Array:

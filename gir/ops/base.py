@@ -114,11 +114,15 @@ class Op:
         cls.parameters = (*cls.parameters, *new)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not (args or kwargs):
+            return
         names = self.parameters
         if len(args) > len(names) or (kwargs and not kwargs.keys() <= set(names)):
             raise TypeError(f"{type(self).__name__} has the parameters ({', '.join(names)})")
-        if args or kwargs:
-            self.__dict__.update(zip(names, args, strict=False), **kwargs)
+        given = self.__dict__
+        for position, value in enumerate(args):
+            given[names[position]] = value
+        given |= kwargs
 
     def infer(self, *operands: Any, **_: Any) -> Types:
         """The types of the results. Element types also follow from the format's signature, so this may decline."""
@@ -185,7 +189,10 @@ class Op:
         return type(self)(**{**vars(self), **parameters})
 
     def key(self) -> Hashable:
-        return type(self), *[comparable(getattr(self, name)) for name in self.parameters]
+        key: tuple[Any, ...] = (type(self),)
+        for name in self.parameters:
+            key += (comparable(getattr(self, name)),)
+        return key
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Op) and self.key() == other.key()

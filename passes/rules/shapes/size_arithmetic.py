@@ -24,7 +24,7 @@ from gir.ops.indexing import Concat, Gather
 from gir.ops.shapes import Shape, Unsqueeze
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Search
+from gir.rewrite.patterns import Search, Trait
 from gir.sizes import Dim, Size
 
 share_size_arithmetic = RuleSet(
@@ -153,7 +153,7 @@ def _needed_sizes(node: Node, state: dict[Any, Any]) -> dict[str, Any] | None:
     return {"values": found, "memory": state.get(Memory) or state.setdefault(Memory, Memory())}
 
 
-@share_size_arithmetic.rule(Search(_needed_sizes))
+@share_size_arithmetic.rule(Search(_needed_sizes, needs=Trait.SIZES))
 def respell_sizes(b: Edit, node: Node, values: list[Value], memory: Memory) -> bool | None:
     for value in values:
         # An output is not respelled for a tie, or each run would do so again.

@@ -92,7 +92,7 @@ def _has_state(model: Model) -> bool:
     if model.dialect.name != "tf":
         return False
     has_envelope = model.envelope is not None or model.checkpoint is not None
-    return has_envelope or any(node.op_type in state.STATE for node in model.graph.nodes)
+    return has_envelope or not {node.op_type for node in model.graph.nodes}.isdisjoint(state.STATE)
 
 
 def _captures(model: Model) -> list[Node]:
