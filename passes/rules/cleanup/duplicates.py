@@ -18,10 +18,12 @@ merge_duplicates = RuleSet("merge_duplicates", "Merge pure nodes that compute th
 
 def computation_key(node: Node) -> Hashable:
     """Equal for two nodes of a graph that compute the same thing from the same values."""
-    op = node.op
-    operands: Hashable = tuple([x if x is None or x.node.graph else comparable(x.tensor) for x in node.operands])
-    if op.commutative and len(node.operands) == 2 and node.output.dtype is not dtypes.string:
-        operands = frozenset(node.operands)
+    op, given = node.op, node.operands
+    operands: Hashable = given
+    if op.commutative and len(given) == 2 and node.outputs[0].dtype is not dtypes.string:
+        operands = frozenset(given)
+    elif given != node.inputs:  # Some may be literals, which only this node has.
+        operands = tuple([x if x is None or x.node.graph else comparable(x.tensor) for x in given])
     meaning = (node.domain, node.op_type, _attrs_key(node)) if type(op) is Opaque else op.key()
     return meaning, operands, len(node.outputs), node.device, node.controls and frozenset(node.controls)
 

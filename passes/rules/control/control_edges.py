@@ -17,7 +17,7 @@ from gir.ops.sources import Input
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite import control_edges
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Search
+from gir.rewrite.patterns import Search, Trait
 
 remove_control_edges = RuleSet(
     "remove_control_edges", "Remove control edges that order nothing, and NoOp and IdentityN nodes."
@@ -59,7 +59,7 @@ def _among_reads(node: Node, others: Iterable[Node], memory: dict[Any, Any]) -> 
     return {other for other in others if other in memory["only reads above"] and node in memory["no write below"]}
 
 
-@remove_control_edges.rule(Search(_idle_controls))
+@remove_control_edges.rule(Search(_idle_controls, needs=Trait.CONTROLS))
 def remove_idle_control_edges(b: Edit, node: Node, idle: set[Node]) -> bool:
     b.change(node, controls=[control for control in node.controls if control not in idle])
     b.revisit([control for control in node.controls if control in idle])
@@ -74,7 +74,7 @@ def _idle_control_output(node: Node, memory: object) -> dict[str, Any] | None:
     return {} if is_output and (not node.gated or isinstance(node.op, NoOp)) else None
 
 
-@remove_control_edges.rule(Search(_idle_control_output))
+@remove_control_edges.rule(Search(_idle_control_output, needs=Trait.PINS))
 def remove_idle_control_output(b: Edit, node: Node) -> bool:
     b.drop_control_output(node, node.controls)
     return True
@@ -94,13 +94,11 @@ def _release_followers(b: Edit, node: Node, sources: list[Node]) -> bool:
     return True
 
 
-def _identity_n(node: Node, memory: dict[Any, Any]) -> dict[str, Any] | None:
-    if type(node.op) is not IdentityN:
-        return None
+def _identity_n(node: Node, memory: dict[Any, Any]) -> dict[str, Any]:
     return {"orders_nothing": node.gated and _among_reads(node, [node], memory)}
 
 
-@remove_control_edges.rule(Search(_identity_n))
+@remove_control_edges.rule(Search(_identity_n, IdentityN))
 def bypass_identity_n(b: Edit, node: Node, orders_nothing: object) -> bool:
     require(node.pure, "the caller feeds it")
     require(not (node.gated and "_gradient_op_type" in node.attrs), "it carries a custom gradient")

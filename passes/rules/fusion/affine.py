@@ -25,7 +25,7 @@ from gir.ops.spatial import Spatial
 from gir.passes.manager.registry import RuleSet
 from gir.passes.rules.operands import any_of
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import const
+from gir.rewrite.patterns import const, wildcard
 
 fold_affine = RuleSet(
     "fold_affine",
@@ -40,6 +40,9 @@ _SMALL_WEIGHTS = 16 << 10  # Bytes.
 _MAX_CANCELLATION = 1e4
 _MAX_MEAN = 1e3  # Of a batch norm, in deviations.
 _MAX_COPY = 1 << 20  # Bytes of shared weights that are worth copying to save a multiplication.
+_NO_BIAS = "the layer before it takes no bias"
+_PASSING_ON = (Concat, Split, Transpose, Reshaping, BatchToSpace)
+_NORMS = (ChannelNorm, LayerNorm, RMSNorm)
 
 
 class Affine(NamedTuple):
@@ -147,7 +150,7 @@ def _vector(array: Array, like: Value, axis: int) -> Array:
     """An array that varies along this axis alone, with an entry for each position."""
     size: Any = like.dims[axis]
     require(isinstance(size, int) and array.size == array.shape[axis], "its constant is not per channel")
-    return np.broadcast_to(array.reshape(-1), (size,))
+    return array.reshape(-1) if array.size == size else np.broadcast_to(array.reshape(-1), (size,))
 
 
 def _relabel(array: Array, labels: str, term: str, w: Value) -> Array:
@@ -162,11 +165,35 @@ def _relabel(array: Array, labels: str, term: str, w: Value) -> Array:
 # A scale or shift after a layer
 
 
-@fold_affine.rule(any_of((Mul, Add, Sub, Div, BiasAdd), "_", const()) | Sub.of(const(), "_") | BatchNorm.of(...))
-def fold_into_producer(b: Edit, node: Node) -> Value | None:
-    if not any(_takes_affine(x.op) for x in node.operands[:2]):
-        return None
+def _takes_affine(op: Op) -> bool:
+    return op.affine or op.is_layer or isinstance(op, (_PASSING_ON, _NORMS))
+
+
+_TAKER = wildcard().where(lambda x: _takes_affine(x.op))
+
+
+@fold_affine.rule(
+    any_of((Mul, Add, Sub, Div, BiasAdd), _TAKER, const()) | Sub.of(const(), _TAKER) | BatchNorm.of(_TAKER, ...)
+)
+def fold_into_producer(b: Edit, node: Node) -> Value:
+    require(not _is_bias_to_stay(b, node), _NO_BIAS)
     return _absorb(b, *_as_affine(node), _MAX_DISTANCE)
+
+
+def _is_bias_to_stay(b: Edit, node: Node) -> bool:
+    """Whether it only shifts the result of a layer that takes no bias. That is common, and no numbers need be read."""
+    op, (y, *others) = node.op, node.operands
+    if isinstance(op, Add) and y.tensor is not None:
+        y = others[0]
+    if not (isinstance(op, (Add, BiasAdd)) and y.used_once):
+        return False
+    layer, operands = y.op, y.node.operands
+    if isinstance(op, BiasAdd) and isinstance(layer, Conv) and not any(operands[2:]):
+        with suppress(Decline):
+            b(layer, *operands[:2], *others)
+            return False
+        return True
+    return isinstance(layer, Einsum) or (isinstance(layer, MatMul) and not layer.on_matrices(*operands))
 
 
 def _absorb(b: Edit, x: Value, affine: Affine, distance: int) -> Value:
@@ -308,7 +335,7 @@ def _separate_bias(b: Edit, y: Value, affine: Affine, biased: Value) -> Value:
     """A shift that stays a node has gained something only if it is now the BiasAdd that the runtime fuses."""
     if affine.is_lone_shift:
         was_fusable = isinstance(b.root.op, BiasAdd) and b.root.operands[0] is y
-        require(isinstance(biased.op, BiasAdd) and not was_fusable, "the layer before it takes no bias")
+        require(isinstance(biased.op, BiasAdd) and not was_fusable, _NO_BIAS)
     return biased
 
 
@@ -324,11 +351,6 @@ def _into_normalization(b: Edit, y: Value, op: ChannelNorm | TrailingNorm, affin
     require(fits, "its constant does not fit")
     merged = affine.after(own).map(lambda array: np.broadcast_to(array, shape).reshape([shape[i] for i in axes]))
     return b(op, x, *(_constant(b, array, scale) for array in merged[:2] if array is not None), *rest[1:])
-
-
-def _takes_affine(op: Op) -> bool:
-    passes_it_on = op.affine or isinstance(op, Concat | Split | Transpose | Reshaping | BatchToSpace)
-    return passes_it_on or op.is_layer or isinstance(op, ChannelNorm | LayerNorm | RMSNorm)
 
 
 # A scale before a layer
