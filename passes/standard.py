@@ -13,6 +13,7 @@ from gir.passes.manager import registry
 from gir.passes.manager.context import Context
 from gir.passes.manager.pipeline import Pipeline, Step
 from gir.passes.manager.registry import RuleSet, graph_pass
+from gir.passes.manager.triggers import run_default_rules
 from gir.passes.prune import remove_unneeded
 from gir.targets import Target
 
@@ -104,14 +105,14 @@ def simplify(context: Context) -> None:
     """Run every default rule set, to one fixed point."""
     unsettled = True
     while unsettled:
-        chosen = [rules for rules in registry.default_rule_sets() if context.runs(rules.name)]
-        context.rewrite(*chosen)
+        run_default_rules(context)
         remove_unneeded(context.model)
         unsettled = drop_unused_functions(context.model)
         if context.model.dialect.has_control_edges and any(node.controls for node in context.model.graph.nodes):
             # Whether an edge orders anything depends on nodes far from it, whose changes bring no rule back to it.
             before = context.trace.fired.total()
-            context.rewrite(*(rules for rules in chosen if rules.name == "remove_control_edges"))
+            if context.runs("remove_control_edges"):
+                registry.find("remove_control_edges").function(context)
             unsettled |= context.trace.fired.total() > before
 
 

@@ -1,8 +1,9 @@
-"""Write docs/reference.md from the commands, the pass registry and the public names. With `-`, print it instead."""
+"""Write docs/reference.md from the commands, passes and public names, and the indexes. With `-`, only print the page."""
 
 import argparse
 import importlib
 import inspect
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,3 +61,4 @@ if __name__ == "__main__":
         print("\n".join(lines))
     else:
         (Path(__file__).parent.parent / "docs" / "reference.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        subprocess.run([sys.executable, Path(__file__).with_name("generate_indexes.py")], check=True)

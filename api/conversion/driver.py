@@ -8,7 +8,6 @@ from typing import Any
 
 from gir import dialects, dtypes
 from gir.api.conversion.interface import Interface, interface_of, renamed, types_by_place, with_one_signature
-from gir.api.conversion.translation import translate
 from gir.api.loading import use_checkpoint
 from gir.api.optimize import Job
 from gir.dialects.base import Dialect
@@ -79,6 +78,8 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
     job = job._replace(options=options, trace=trace)
     if target.dialect == model.dialect.name:
         return model, _within_framework(model, job)
+    from gir.api.conversion.translation import translate
+
     dialect = dialects.named(target.dialect)
     if options.opset is not None and not (dialect.has_opsets and OLDEST_OPSET <= options.opset <= NEWEST_OPSET):
         raise GirError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from gir.discovery import import_modules
 from gir.errors import GirError
 from gir.io.formats import FORMATS
 
@@ -16,6 +15,5 @@ if TYPE_CHECKING:
 def named(name: str) -> Dialect:
     if name not in (known := dict.fromkeys(row.dialect for row in FORMATS.values())):
         raise GirError(f"there is no dialect {name!r}; use {' or '.join(map(repr, known))}")
-    import_modules(f"gir.dialects.{name}.ops")
     dialect: Dialect = getattr(importlib.import_module(f"gir.dialects.{name}.dialect"), name)
     return dialect

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from gir import dialects
+from gir.discovery import Table
 from gir.dtypes import DType
 from gir.errors import Decline, GirError, Lacking
 from gir.io.formats import Format
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 View: TypeAlias = tuple[Op, *tuple[Value | None, ...]]
 ShapeRule: TypeAlias = Callable[[Node], Sequence[Shape | None]]
+Resort: TypeAlias = "tuple[Callable[[Builder], bool], Callable[..., Values]]"
 Viewer = TypeVar("Viewer", bound=Callable[["Reading"], View])
 Emitter = TypeVar("Emitter", bound=Callable[..., Values])
 Workaround = TypeVar("Workaround", bound=Callable[["Builder", Node], Value])
@@ -109,11 +111,12 @@ class Dialect(ABC):
 
     def __init__(self, signatures: Path) -> None:
         self._signatures_file = signatures
-        self.viewers: dict[str, Callable[[Reading], View]] = {}
-        self.emitters: dict[type[Op], list[Callable[..., Values]]] = {}
-        self.resorts: dict[type[Op], tuple[Callable[[Builder], bool], Callable[..., Values]]] = {}
-        self.exclusive: dict[str, tuple[str, ShapeRule | None]] = {}
-        self.workarounds: dict[str, Callable[[Builder, Node], Value]] = {}
+        package = f"gir.dialects.{self.name}.ops"
+        self.viewers: Table[str, Callable[[Reading], View]] = Table(package, "viewers")
+        self.emitters: Table[type[Op], Callable[..., Values]] = Table(package, "emitters")
+        self.resorts: Table[type[Op], Resort] = Table(package, "resorts")
+        self.exclusive: Table[str, tuple[str, ShapeRule | None]] = Table(package, "exclusive")
+        self.workarounds: Table[str, Callable[[Builder, Node], Value]] = Table(package, "workarounds")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dialects.named, (self.name,)
@@ -134,7 +137,7 @@ class Dialect(ABC):
         """Register a function from a `Reading` to `(operator, *operands)`. Write a domain as `domain::Type`."""
 
         def register(viewer: Viewer) -> Viewer:
-            self.viewers.update(dict.fromkeys(op_types, viewer))
+            self.viewers.add(op_types, viewer)
             return viewer
 
         return register
@@ -147,8 +150,7 @@ class Dialect(ABC):
         """
 
         def register(emitter: Emitter) -> Emitter:
-            for op in ops:
-                self.emitters.setdefault(op, []).insert(0, emitter)
+            self.emitters.add(ops, emitter)
             return emitter
 
         return register
@@ -157,20 +159,20 @@ class Dialect(ABC):
         """Register what a lowering builds if the emitters and the operator's decomposition all decline."""
 
         def register(emitter: Emitter) -> Emitter:
-            self.resorts.update(dict.fromkeys(ops, (when, emitter)))
+            self.resorts.add(ops, (when, emitter))
             return emitter
 
         return register
 
     def alone_can(self, deed: str, op_types: str, shapes: ShapeRule | None = None) -> None:
         """Rows for operators that stay opaque since no other format could express them."""
-        self.exclusive.update(dict.fromkeys(op_types.split(), (deed, shapes)))
+        self.exclusive.add(op_types.split(), (deed, shapes))
 
     def works_around(self, limit: str) -> Callable[[Workaround], Workaround]:
         """Register what a lowering builds in place of a node to which this row of the target's table applies."""
 
         def register(workaround: Workaround) -> Workaround:
-            self.workarounds[limit] = workaround
+            self.workarounds.add([limit], workaround)
             return workaround
 
         return register
@@ -222,7 +224,7 @@ class Dialect(ABC):
 
     def emit(self, b: Builder, op: Op, operands: Sequence[Value | None]) -> Values:
         reason: Decline = Lacking(op.name)
-        for emitter in self.emitters.get(type(op), ()):
+        for emitter in self.emitters.every(type(op)):
             try:
                 return emitter(b, op, *operands)
             except Decline as declined:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -75,4 +76,6 @@ BY_DIALECT: dict[str, Nesting] = {}
 
 
 def nesting_of(model: Model) -> Nesting:
-    return BY_DIALECT[model.dialect.name]
+    if (name := model.dialect.name) not in BY_DIALECT:
+        importlib.import_module(f".{name}.format.functions", __package__)
+    return BY_DIALECT[name]

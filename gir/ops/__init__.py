@@ -9,12 +9,14 @@ import sys
 from functools import cache
 from typing import Any
 
-from gir.discovery import import_modules
+from gir.discovery import index_of
+
+_index = index_of(__name__)
 
 
 @cache
 def _by_name() -> dict[str, type]:
-    import_modules(__name__)
+    _index.load_all()
     modules = [module for path, module in sys.modules.items() if path.startswith(f"{__name__}.")]
     classes = ((module, found) for module in modules for found in vars(module).values() if isinstance(found, type))
     return {found.__name__: found for module, found in classes if found.__module__ == module.__name__}
@@ -23,8 +25,12 @@ def _by_name() -> dict[str, type]:
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()
-    if name[:1].isupper() and name in _by_name():
-        return _by_name()[name]
+    if name[:1].isupper():
+        _index.load("classes", name)
+        listed = (getattr(sys.modules.get(home), name, None) for home in _index.homes("classes", name))
+        if found := next(listed, None) or _by_name().get(name):
+            globals()[name] = found
+            return found
     raise AttributeError(f"there is no neutral operator {name!r}")
 
 

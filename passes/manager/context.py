@@ -10,7 +10,7 @@ from gir.errors import Decline
 from gir.ir.model import Model
 from gir.options import Options
 from gir.rewrite.edit import Edit
-from gir.rewrite.rules import Rewriter, Rule
+from gir.rewrite.rules import MoreRules, Rewriter, Rule
 from gir.rewrite.trace import Trace
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ class Context:
             else:
                 self.trace.declined(edit.rule, edit.root, reason)
 
-    def rewrite(self, *rules: Rule | Rules) -> None:
+    def rewrite(self, *rules: Rule | Rules, more: MoreRules | None = None) -> None:
         """Run rules over every graph of the model, to their common fixed point."""
         flat = [rule for entry in rules for rule in ([entry] if isinstance(entry, Rule) else entry.rules)]
-        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace).run(self.model)
+        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace, more).run(self.model)
         while self.trace.failures:
             self.note(self.trace.failures.popitem()[1])

@@ -228,7 +228,7 @@ def _checked(options: Options) -> Options:
         from gir.targets import devices
 
         devices.load(options.device)
-    if options.skip:
+    if not all(map(registry.is_known, options.skip)):
         passes = registry.all_passes()
         known = [*passes, *(rule.name for each in passes.values() if isinstance(each, Rules) for rule in each.rules)]
         for name in options.skip:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-from gir.discovery import import_modules
+from gir.discovery import index_of
 from gir.errors import GirError, did_you_mean
 from gir.passes import rules as built_in_rules
 from gir.rewrite.patterns import Pattern
@@ -15,19 +14,8 @@ from gir.rewrite.rules import Rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Where the passes of everyday jobs are. Looking for any other that is not registered yet imports all of them.
-_HOMES = {
-    "gir.passes.fuse": ("fuse_kernels",),
-    "gir.passes.standard": ("simplify", "settle", "refreeze"),
-    "gir.passes.inline": ("inline",),
-    "gir.passes.prune": ("extract", "prune"),
-    "gir.passes.tf.objects.lifting": ("lift_functions", "merge_entry_points"),
-    "gir.passes.tf.state.freeze": ("remove_saver", "freeze"),
-    "gir.passes.interface.state": ("expose_state", "keep_updates", "remove_unread_state"),
-    "gir.passes.layout.solver": ("layout",),
-    "gir.passes.rules.algebra.casts": ("casts",),
-    "gir.passes.quantize.precision": ("lower_precision",),
-}
+INDEX = index_of("gir.passes")
+RULES_INDEX = index_of(built_in_rules.__name__)
 
 _passes: dict[str, Pass] = {}
 
@@ -121,7 +109,7 @@ def _register(entry: Pass) -> None:
         frame = frame.f_back
     entry.home = frame.f_globals.get("__name__", "")
     if not entry.is_built_in:
-        all_passes()
+        _load(entry.name)
     if (earlier := _passes.get(entry.name)) is not None and earlier.home != entry.home:
         owner = "gir" if earlier.is_built_in else earlier.home
         raise GirError(f"the name {entry.name!r} is taken by a pass of {owner}; give yours another")
@@ -130,27 +118,39 @@ def _register(entry: Pass) -> None:
 
 def default_rule_sets() -> list[RuleSet]:
     """In the order in which they are tried: gir's own as it lists them, then its users' as they were registered."""
-    import_modules(built_in_rules.__name__)
-    names = dict.fromkeys([*built_in_rules.ORDER, *_passes])
-    return [entry for name in names if isinstance(entry := _passes[name], RuleSet) and entry.default and entry.rules]
+    RULES_INDEX.load_all()
+    return loaded_rule_sets()
+
+
+def loaded_rule_sets() -> list[RuleSet]:
+    """Those of them that have been imported."""
+    entries = map(_passes.get, dict.fromkeys([*built_in_rules.ORDER, *_passes]))
+    return [entry for entry in entries if isinstance(entry, RuleSet) and entry.default and entry.rules]
 
 
 def all_passes() -> dict[str, Pass]:
-    import_modules("gir.passes")
+    INDEX.load_all()
     return dict(sorted(_passes.items()))
 
 
 def is_known(name: str) -> bool:
     """Whether there is such a pass. It imports as little as it can."""
-    return name in _passes or any(name in names for names in _HOMES.values()) or name in all_passes()
+    return bool(INDEX.homes("passes", name)) or _load(name) is not None
 
 
 def find(name: str) -> Pass:
-    if not is_known(name):
-        raise GirError(f"the transform {name!r} is not recognized{did_you_mean(name, _passes)}")
+    if (entry := _load(name)) is None:
+        raise GirError(f"the transform {name!r} is not recognized{did_you_mean(name, all_passes())}")
+    return entry
+
+
+def _load(name: str) -> Pass | None:
+    INDEX.load("passes", name)
     if name not in _passes:
-        importlib.import_module(next(module for module, names in _HOMES.items() if name in names))
-    return _passes[name]
+        INDEX.load_unlisted()
+    elif isinstance(_passes[name], RuleSet):
+        RULES_INDEX.load_unlisted()  # They may add to it.
+    return _passes.get(name)
 
 
 def pass_of(function: Callable[..., Any]) -> Pass:
