@@ -94,17 +94,23 @@ def _check_parameters(rules: Sequence[Rule]) -> None:
 
 
 Candidates = list[tuple[Rule, Pattern]]  # Each rule with what is left of its pattern for a kind of node.
+# Asked once for each kind of node. If that needs rules which the earlier kinds did not, it gives all the rules anew.
+MoreRules = Callable[[type[Op], tuple[Kind, ...], tuple[bool, ...]], Sequence[Rule]]
 
 
 class Rewriter:
     """Runs rules over a model. A node meets only the rules that fit its operator and its operands' operators."""
 
-    def __init__(self, rules: Sequence[Rule], options: Options, trace: Trace) -> None:
-        _check_parameters([rule for rule in rules if checker.strict or not rule.is_built_in])
-        self._rules = [rule for rule in rules if options.fast_math or not rule.fast_math]
+    def __init__(self, rules: Sequence[Rule], options: Options, trace: Trace, more: MoreRules | None = None) -> None:
         self._options = options
         self._trace = trace
+        self._more = more
         self._index: dict[tuple[Any, ...], Candidates] = {}
+        self._take(rules)
+
+    def _take(self, rules: Sequence[Rule]) -> None:
+        _check_parameters([rule for rule in rules if checker.strict or not rule.is_built_in])
+        self._rules = [rule for rule in rules if self._options.fast_math or not rule.fast_math]
         self._by_root: dict[Kind, list[Rule]] = {}
 
     def run(self, model: Model) -> None:
@@ -199,6 +205,8 @@ class Rewriter:
         return found
 
     def _narrowed(self, op: type[Op], kinds: tuple[Kind, ...], traits: tuple[bool, ...]) -> Candidates:
+        if self._more and (more := self._more(op, kinds, traits)):
+            self._take(more)
         if op not in self._by_root:
             self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
         rules = (rule for rule in self._by_root[op] if rule.pattern.needs is None or traits[rule.pattern.needs])
