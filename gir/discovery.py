@@ -102,9 +102,6 @@ class Table(Mapping[Key, Entry]):
             entries = self._settled[key] = tuple(entry for _, entry in reversed(in_order))
         return entries
 
-    def get(self, key: Key, default: Any = None) -> Any:
-        return entries[0] if (entries := self.every(key)) else default
-
     def __getitem__(self, key: Key) -> Entry:
         if not (entries := self.every(key)):
             raise KeyError(key)

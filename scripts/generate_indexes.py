@@ -24,7 +24,7 @@ def indexes() -> Iterator[tuple[Index, Sections]]:
     for name in dict.fromkeys(row.dialect for row in FORMATS.values()):  # First, so that nothing affects their order.
         tables = [table for table in vars(dialects.named(name)).values() if isinstance(table, Table)]
         yield tables[0].index, {table.section: table.homes() for table in tables}
-    yield index_of("gir.ops"), {"classes": {name: [found.__module__] for name, found in ops._by_name().items()}}
+    yield index_of("gir.ops"), {"classes": {name: [getattr(ops, name).__module__] for name in dir(ops)}}
     yield registry.INDEX, {"passes": {name: modules_of(entry) for name, entry in registry.all_passes().items()}}
     triggers: dict[str, list[str]] = {}
     for entry in registry.default_rule_sets():
@@ -59,4 +59,6 @@ def stale() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(stale()) or None) if sys.argv[1:] == ["--check"] else write()
+    if sys.argv[1:] == ["--check"]:
+        sys.exit("\n".join(stale()) or None)
+    write()

@@ -7,6 +7,7 @@ from pathlib import Path
 from gir import dialects
 from gir.dialects.base import Dialect
 from gir.dialects.onnx.dialect import onnx
+from gir.discovery import index_of
 from gir.ops.base import Op
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -74,7 +75,7 @@ def written(op: type[Op], dialect: Dialect) -> str:
 
 def page() -> str:
     tf = dialects.named("tf")
-    dialects.named("onnx")
+    index_of("gir.ops").load_all()
     unread = [name for name in onnx.known_op_types() if name not in onnx.viewers]
     schemas = {name: onnx.schema(*reversed(name.rpartition("::")[::2]), ANY_OPSET) for name in unread}
     with_body = {name for name, schema in schemas.items() if schema and schema.has_body}

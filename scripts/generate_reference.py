@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the commands, passes and public names, and the indexes. With `-`, only print the page."""
+"""Write docs/reference.md from the commands, passes and public names, then the indexes. With `-`, print the page."""
 
 import argparse
 import importlib

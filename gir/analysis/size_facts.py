@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from fractions import Fraction
 from functools import reduce
 from itertools import chain, combinations, islice
+from typing import TYPE_CHECKING
 
 from gir import sizes
 from gir.errors import Decline, require
@@ -26,6 +26,9 @@ from gir.ops.linalg import Product
 from gir.ops.shapes import Reshape
 from gir.rewrite.builder import Builder
 from gir.sizes import Dim, Size
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _MAX_ABOVE, _MAX_BELOW = 128, 24  # Nodes.
 _MAX_ROUNDS, _MAX_RATIOS = 6, 16
@@ -47,6 +50,8 @@ class Extent:
         return Extent(self.coefficient * other.coefficient, tuple(sorted(pair for pair in powers.items() if pair[1])))
 
     def __pow__(self, exponent: int) -> Extent:
+        from fractions import Fraction  # It brings `decimal` along, and most runs never get here.
+
         powers = tuple((variable, power * exponent) for variable, power in self.powers)
         return self if exponent == 1 else Extent(Fraction(self.coefficient) ** exponent, powers)
 

@@ -271,6 +271,7 @@ def _checking_sizes(model: Model, after_each: Hook | None) -> Hook:
 
 
 def _refuse_unheeded(context: Context, steps: Sequence[Step]) -> None:
+    steps = sorted(steps, key=lambda step: step.when is not None)  # Asking a step imports it, so first those that run.
     for option, usual in _HEEDED_BY.items():
         if getattr(context.options, option):
             is_skipped = usual == "strip_debug" and not context.runs(usual)

@@ -65,7 +65,8 @@ def run_default_rules(context: Context) -> None:
 
     def more(op: type[Op], kinds: tuple[Kind, ...], traits: tuple[bool, ...]) -> list[Rule]:
         details: tuple[Kind | Trait, ...] = (None, *kinds, *compress(_TRAITS, traits))
-        new = dict.fromkeys(home for detail in details for home in _homes(op, detail) if home not in imported)
+        homes = (home for detail in details for home in _homes(op, detail))  # type: ignore[arg-type]
+        new = dict.fromkeys(home for home in homes if home not in imported)
         import_modules(new)
         imported.update(new)
         return loaded() if new else []

@@ -20,8 +20,6 @@ from gir.ops.sequences import moved_axis
 from gir.ops.shapes import Rank, Reshape, Size
 from gir.ops.sources import Identity
 from gir.passes.translate.element_types import held_type
-from gir.passes.translate.recurrence import RecurrentLayers
-from gir.passes.translate.steps import Steps
 from gir.rewrite.builder import Builder
 
 Translations: TypeAlias = Mapping[Value, Value]  # By the values of the source.
@@ -146,6 +144,9 @@ class LoopTranslation:
     def build(self, b: Builder) -> list[Value]:
         self._limit = self._trip_limit(b)
         if self._bounds and self._limit and not self._conditions:
+            from gir.passes.translate.recurrence import RecurrentLayers
+            from gir.passes.translate.steps import Steps
+
             with suppress(Decline):
                 steps = Steps(self._node, self._counters, self._filled)
                 return RecurrentLayers(b, steps, self._initial, self._limit, self._bounds).results()
