@@ -66,13 +66,14 @@ def parser_for(module_name: str, program: str) -> argparse.ArgumentParser:
         program,
         description=description,
         epilog=example and f"example{example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=partial(argparse.HelpFormatter, width=80),  # Else adding an option imports `shutil`.
         allow_abbrev=False,
     )
     command.configure(parser)
     parser.add_argument(
         "--plugin", action="append", default=[], metavar="FILE", help="a Python file with passes, rules or operators"
     )
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.set_defaults(fail=parser.error)
     return parser
 
