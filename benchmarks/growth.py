@@ -1,113 +1,262 @@
-"""How each command's processor time and memory grow when a graph gets ten times as many nodes.
+"""How the processor time of each command, and of its library call, grows when a graph gets ten times as many nodes.
 
-Start-up, measured on a graph of ten nodes, is left out of a second ratio. Needs a Unix, for `os.wait4`.
+Each run is a fork of a process that has done the same job on a tiny graph, so no start-up is in the figures. By
+default every graph meets every command once, and the formats and doors take turns; `--turn` deals them anew, and
+`--all` runs every combination. Exits 1 if a run fails or takes over 12 times as long. Needs a Unix, for `fork`.
 """
 
 import argparse
+import contextlib
+import gc
+import io
+import itertools
+import multiprocessing
 import os
-import subprocess
+import resource
+import shutil
+import signal
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-GIR = str(Path(sys.executable).with_name("gir"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would count as processor time.
+
+import numpy as np
+from growth_graphs import SHAPES, TF_SHAPES
+
+import gir
+from gir.cli.main import dispatch
+from gir.io import formats
+
+MAX_RATIO = 12
+DOORS = ("command", "library")
+TRANSFORMS = "remove_nodes(op=Identity) fold_constants fold_batch_norms merge_duplicate_nodes sort_by_execution_order"
+
+# Each format, with the one that `convert` turns it into.
+FORMATS = {
+    "onnx": "graphdef",
+    "graphdef": "onnx",
+    "saved_model": "onnx",
+    "metagraph": "onnx",
+    "onnx_text": "graphdef_text",
+    "graphdef_text": "onnx_text",
+}
+ONLY_IN = {"variables": ("saved_model",), "signatures": ("saved_model", "metagraph")}
+
+
+class Job(NamedTuple):
+    """The files of one run."""
+
+    model: Path
+    tiny: Path  # A model that takes the first one's `y`.
+    feeds: Path
+    out: Path
+    other: Path  # An output in the format to convert to.
+
+    def load(self) -> gir.Model:
+        return gir.load(self.model)
+
+    def rewrite(self, function: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
+        function(model := self.load(), *arguments, **keywords)
+        gir.save(model, self.out)
+
+
+class Command(NamedTuple):
+    line: str
+    call: Callable[[Job], object]
+    dialects: tuple[str, ...] = ()  # If it is not for all.
+
+
 COMMANDS = {
-    "optimize": "optimize {model} -o {folder}/out{suffix} -q",
-    "convert": "convert {model} -o {folder}/out{other} -q",
-    "summarize": "summarize {model}",
-    "cost": "cost {model}",
-    "diff": "diff {model} {model}",
-    "draw": "draw {model} -o {folder}/out.dot",
-    "explain": "explain {model} t1",
-    "partition": "partition {model} -o {folder}/out{suffix}",
+    "optimize": Command("optimize {model} -o {out} -q", lambda job: job.rewrite(gir.optimize)),
+    "copy": Command("convert {model} -o {out} -q", lambda job: gir.save(job.load(), job.out)),
+    "convert": Command("convert {model} -o {other} -q", lambda job: gir.save(job.load(), job.other)),
+    "extract": Command(
+        "optimize {model} -o {out} -q --inputs x --outputs y --passes extract",
+        lambda job: gir.save(gir.extract(job.load(), ["x"], ["y"]), job.out),
+    ),
+    "freeze": Command("freeze {model} -o {out} -q", lambda job: job.rewrite(gir.freeze), ("tf",)),
+    "compose": Command(
+        "compose {model} {tiny} -o {out} --connect y=a -q",
+        lambda job: gir.save(gir.compose(job.model, job.tiny, {"y": "a"}), job.out),
+    ),
+    "transform": Command(
+        "transform --in_graph={model} --out_graph={out} --inputs=x --outputs=y --transforms={transforms}",
+        lambda job: job.rewrite(gir.transform, TRANSFORMS, ["x"], ["y"]),
+        ("tf",),
+    ),
+    "summarize": Command("summarize {model}", lambda job: str(gir.summarize(job.model))),
+    "cost": Command("cost {model}", lambda job: str(gir.cost(job.load()))),
+    "draw": Command("draw {model} -o {out}.dot", lambda job: gir.draw(job.model, "dot")),
+    "explain": Command("explain {model} y", lambda job: str(gir.explain(job.model, "y"))),
+    "diff": Command("diff {model} {model}", lambda job: str(gir.diff(job.model, job.model))),
+    # On gir's interpreter, since a runtime's growth is its own.
+    "verify": Command(
+        "verify {model} {model} --interpret --samples 1",
+        lambda job: gir.verify(job.model, job.model, interpret=True, samples=1),
+    ),
+    "run": Command("run {model} --feed {feeds} -o {out}.npz", lambda job: gir.run(job.load(), dict(np.load(job.feeds)))),
+    "partition": Command("partition {model} -o {out}", lambda job: job.rewrite(gir.partition)),
 }
 
 
-def chain(size: int) -> str:
-    steps = (f"t{i + 1} = {('Tanh', 'Identity', 'Sin')[i % 3]}(t{i})" for i in range(size))
-    return f"g (float[n,4] t0) => (float[n,4] t{size}) {{ {' '.join(steps)} }}"
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float
 
 
-def fan_out(size: int) -> str:
-    steps = (f"t{i} = LeakyRelu<alpha={i // 2}.5>(x)" for i in range(size))
-    joined = ", ".join(f"t{i}" for i in range(size))
-    return f"g (float[n,4] x) => (float[n,?] y) {{ {' '.join(steps)} y = Concat<axis=1>({joined}) }}"
+class Failure(Exception):
+    pass
 
 
-def many_ends(size: int) -> str:
-    inputs, outputs = (", ".join(f"float[4] {name}{i}" for i in range(size // 2)) for name in "xy")
-    steps = (f"t{i} = Tanh(x{i}) y{i} = Identity(t{i})" for i in range(size // 2))
-    return f"g ({inputs}) => ({outputs}) {{ {' '.join(steps)} }}"
+def forked(function: Callable[[], object], limit: int) -> Usage:
+    """Call it in a silent child, which may take so many seconds of processor time."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    if not (child := os.fork()):
+        try:
+            resource.setrlimit(resource.RLIMIT_CPU, (limit, limit))
+            with silence():
+                start = time.process_time()
+                function()
+            sender.send(time.process_time() - start)
+        except Exception as error:
+            sender.send(" ".join(str(error).split())[:200] or repr(error))
+        finally:
+            os._exit(0)
+    sender.close()
+    _, status, usage = os.wait4(child, 0)
+    if os.WIFSIGNALED(status):
+        is_late = os.WTERMSIG(status) in (signal.SIGXCPU, signal.SIGKILL)
+        raise Failure(f"stopped after {usage.ru_utime + usage.ru_stime:.0f} s" if is_late else "crashed")
+    if isinstance(outcome := receiver.recv(), str):
+        raise Failure(outcome)
+    return Usage(outcome, usage.ru_maxrss / 1024)
 
 
-def functions(size: int) -> str:
-    count = size // 3
-    calls = " ".join(f"t{i + 1} = local.f{i}(t{i})" for i in range(count))
-    header = '<domain: "local", opset_import: ["": 18]>'
-    bodies = " ".join(f"{header} f{i} (x) => (y) {{ u = Tanh(x) y = Sin(u) }}" for i in range(count))
-    return f"g (float[n,4] t0) => (float[n,4] t{count}) {{ {calls} }} {bodies}"
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
+        yield
 
 
-def nesting(size: int) -> str:
-    def branch(source: str, name: str, depth: int) -> str:
-        inner = branch(source, f"{name}a", depth - 1) if depth else f"{name}a = Tanh({source})"
-        return (
-            f"{name} = If(c) <then_branch = g () => (float[n,4] {name}a) {{ {inner} }},"
-            f" else_branch = g () => (float[n,4] {name}b) {{ {name}b = Sin({source}) }}>"
-        )
-
-    count = max(size // 41, 1)
-    steps = " ".join(branch(f"t{i}", f"t{i + 1}", 19) for i in range(count))
-    return f"g (float[n,4] t0, bool c) => (float[n,4] t{count}) {{ {steps} }}"
-
-
-SHAPES: dict[str, Callable[[int], str]] = {f.__name__: f for f in (chain, fan_out, many_ends, functions, nesting)}
-# In a process of its own, since a child's peak memory is never less than its parent's was.
-_BUILD = "import onnx, onnx.parser, sys; onnx.save(onnx.parser.parse_model(sys.stdin.read()), sys.argv[1])"
+def write(text: str, path: Path, format: str) -> None:
+    """Save a graph in any format, with its nodes as they are, and beside it an array for each input."""
+    model = gir.parse(text)
+    feeds: dict[str, Any] = {
+        x.name: np.ones([size if isinstance(size, int) else 2 for size in x.shape or ()], x.dtype.numpy)
+        for x in model.graph.inputs
+    }
+    np.savez(path.with_name("feeds.npz"), **feeds)
+    if formats.named(format).dialect != model.dialect.name:
+        model = gir.convert(model, format, skip=["simplify"])
+    gir.save(model, path, format)
 
 
-def measure(command: str, model: Path, limit: int) -> tuple[float, float] | None:
-    other = ".pb" if model.suffix == ".onnx" else ".onnx"
-    words = command.format(model=model, folder=model.parent, suffix=model.suffix, other=other).split()
-    process = subprocess.Popen(
-        ["timeout", str(limit), GIR, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    return None if status else (usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+class Bench:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder, self._limit = folder, limit
+        self._model = cache(self._written)
+        self._warm = cache(self._warm_up)
+
+    def _written(self, text: Callable[[int], str], size: int, format: str) -> Path:
+        path = Path(tempfile.mkdtemp(dir=self._folder), f"model{formats.named(format).suffix}")
+        gc.disable()
+        try:
+            forked(lambda: write(text(size), path, format), self._limit)
+        finally:
+            gc.enable()
+        return path
+
+    def _job(self, shape: str, size: int, format: str) -> Job:
+        model = self._model((SHAPES | TF_SHAPES)[shape], size, format)
+        shutil.rmtree(results := self._folder / "results", ignore_errors=True)
+        results.mkdir()
+        out, other = (results / f"out{formats.named(name).suffix}" for name in (format, FORMATS[format]))
+        return Job(model, self._model(follower, 0, format), model.with_name("feeds.npz"), out, other)
+
+    def _warm_up(self, command: str, format: str) -> None:
+        """Import here whatever the job needs."""
+        with silence():
+            perform(COMMANDS[command], "command", self._job("convolutions", 20, format))
+        gc.enable()
+        gc.freeze()
+
+    def measure(self, shape: str, command: str, format: str, door: str, size: int) -> Usage:
+        self._warm(command, format)
+        job = self._job(shape, size, format)
+        return forked(lambda: perform(COMMANDS[command], door, job), self._limit)
 
 
-def main() -> None:
+def follower(size: int) -> str:
+    return "model onnx 18\ngraph(a: float32[...]) {\nb = Sin(a)\nreturn b\n}"
+
+
+def perform(command: Command, door: str, job: Job) -> None:
+    if door == "library":
+        command.call(job)
+        return
+    gc.disable()  # As the `gir` process does.
+    words = [word.format(**job._asdict(), transforms=TRANSFORMS) for word in command.line.split()]
+    with contextlib.redirect_stderr(said := io.StringIO()):
+        if dispatch(words):
+            raise Failure(said.getvalue())
+
+
+def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str, str]]:
+    for (row, shape), (column, command) in itertools.product(enumerate(options.shapes), enumerate(options.commands)):
+        dialects = ("tf",) if shape in TF_SHAPES else COMMANDS[command].dialects
+        fitting = [name for name in options.formats if name in ONLY_IN.get(shape, FORMATS)]
+        fitting = [name for name in fitting if not dialects or formats.named(name).dialect in dialects]
+        if options.all:
+            yield from itertools.product([shape], [command], fitting, options.doors)
+        elif fitting:
+            # Writing a model costs as much as a run, so a graph is in only two formats.
+            turn = row + column + options.turn
+            format = fitting[(2 * (row + options.turn) + column // 2 % 2) % len(fitting)]
+            yield shape, command, format, options.doors[turn % len(options.doors)]
+
+
+def compare(bench: Bench, cell: tuple[str, str, str, str], nodes: int, tries: int) -> tuple[Usage, float]:
+    """The larger run, and how many times as long it took. Noise only adds time, so each size's best run counts."""
+    small: list[Usage] = []
+    large: list[Usage] = []
+    while True:
+        small.append(bench.measure(*cell, nodes // 10))
+        large.append(bench.measure(*cell, nodes))
+        ratio = min(large).seconds / min(small).seconds
+        if ratio <= MAX_RATIO or ratio > 2 * MAX_RATIO or len(large) == tries:
+            return min(large), ratio
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=100_000, help="the larger size")
-    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=SHAPES)
-    parser.add_argument("--commands", nargs="+", default=list(COMMANDS), choices=COMMANDS)
-    parser.add_argument("--tf", action="store_true", help="convert each graph to a GraphDef first")
-    parser.add_argument("--limit", type=int, default=120, help="seconds that one run may take")
+    parser.add_argument("--nodes", type=int, default=4000, help="the larger size")
+    for name, choices in {"shapes": SHAPES | TF_SHAPES, "commands": COMMANDS, "formats": FORMATS, "doors": DOORS}.items():
+        parser.add_argument(f"--{name}", nargs="+", default=list(choices), choices=list(choices), metavar="NAME")
+    parser.add_argument("--all", action="store_true", help="every format and door for every graph and command")
+    parser.add_argument("--turn", type=int, default=0, help="which formats and doors to begin with")
+    parser.add_argument("--tries", type=int, default=3, help="how often to measure a ratio that is a little too high")
+    parser.add_argument("--limit", type=int, default=120, help="seconds of processor time that one run may take")
     options = parser.parse_args()
-    print(
-        "| graph | command | seconds | MB | times the time | less start-up | times the memory |\n" + "| --- " * 7 + "|"
-    )
-    for shape in options.shapes:
-        with tempfile.TemporaryDirectory() as folder:
-            models = []
-            for size in (10, options.nodes // 10, options.nodes):
-                model = Path(folder, f"{size}.onnx")
-                text = f'<ir_version: 9, opset_import: ["": 18, "local": 1]> {SHAPES[shape](size)}'
-                subprocess.run([sys.executable, "-c", _BUILD, model], input=text, text=True, check=True)
-                if options.tf:
-                    source, model = model, model.with_suffix(".pb")
-                    subprocess.run([GIR, "convert", source, "-o", model, "-q", "--skip", "simplify"], check=True)
-                models.append(model)
-            for name in options.commands:
-                start, small, large = (measure(COMMANDS[name], model, options.limit) for model in models)
-                cells = "failed | | | |"
-                if start and small and large:
-                    growth = (large[0] - start[0]) / max(small[0] - start[0], 0.01)
-                    ratios = f"{large[0] / small[0]:.1f} | {growth:.1f} | {large[1] / small[1]:.1f}"
-                    cells = f"{large[0]:.2f} | {large[1]:.0f} | {ratios}"
-                print(f"| {shape} | {name} | {cells} |", flush=True)
+    print("| graph | command | format | door | seconds | MB | times the time |\n" + "| --- " * 7 + "|", flush=True)
+    faults = 0
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.limit)
+        for cell in cells(options):
+            try:
+                large, ratio = compare(bench, cell, options.nodes, options.tries)
+                figures = f"{large.seconds:.2f} | {large.megabytes:.0f} | {ratio:.1f}{' too slow' * (ratio > MAX_RATIO)}"
+                faults += ratio > MAX_RATIO
+            except Failure as failure:
+                figures, faults = f"| | failed: {failure}", faults + 1
+            print(f"| {' | '.join(cell)} | {figures} |", flush=True)
+    print(f"\n{faults} over {MAX_RATIO} times or failed, in {sum(os.times()[:4]):.0f} s of processor time")
+    return int(faults > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
