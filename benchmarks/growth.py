@@ -1,6 +1,6 @@
 """How the processor time of each command, and of its library call, grows when a graph gets ten times as many nodes.
 
-Each run is a fork of a process that has done the same job on a tiny graph, so no start-up is in the figures. By
+Each run is in a process of its own, which has done the job before, and what a tiny graph takes is left out. By
 default every graph meets every command once, and the formats and doors take turns; `--turn` deals them anew, and
 `--all` runs every combination. Exits 1 if a run fails or takes over 12 times as long. Needs a Unix, for `fork`.
 """
@@ -17,22 +17,22 @@ import shutil
 import signal
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would count as processor time.
 
 import numpy as np
-from growth_graphs import SHAPES, TF_SHAPES
+from growth_graphs import SHAPES, TF_SHAPES, Shape
 
 import gir
 from gir.cli.main import dispatch
 from gir.io import formats
 
 MAX_RATIO = 12
+RESOLUTION = 0.005  # Seconds. Less than this is noise.
 DOORS = ("command", "library")
 TRANSFORMS = "remove_nodes(op=Identity) fold_constants fold_batch_norms merge_duplicate_nodes sort_by_execution_order"
 
@@ -113,16 +113,15 @@ class Failure(Exception):
     pass
 
 
-def forked(function: Callable[[], object], limit: int) -> Usage:
-    """Call it in a silent child, which may take so many seconds of processor time."""
+def forked(*functions: Callable[[], object], limit: int) -> Usage:
+    """Call them in a silent child, which may take so many seconds. Gives the last one's time less the one's before."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     if not (child := os.fork()):
         try:
             resource.setrlimit(resource.RLIMIT_CPU, (limit, limit))
             with silence():
-                start = time.process_time()
-                function()
-            sender.send(time.process_time() - start)
+                *_, before, last = map(seconds_for, functions)
+            sender.send(max(last - before, RESOLUTION))
         except Exception as error:
             sender.send(" ".join(str(error).split())[:200] or repr(error))
         finally:
@@ -135,6 +134,12 @@ def forked(function: Callable[[], object], limit: int) -> Usage:
     if isinstance(outcome := receiver.recv(), str):
         raise Failure(outcome)
     return Usage(outcome, usage.ru_maxrss / 1024)
+
+
+def seconds_for(function: Callable[[], object]) -> float:
+    start = sum(resource.getrusage(resource.RUSAGE_SELF)[:2])  # Under a limit, `process_time` counts in whole ticks.
+    function()
+    return sum(resource.getrusage(resource.RUSAGE_SELF)[:2]) - start
 
 
 @contextlib.contextmanager
@@ -159,36 +164,37 @@ def write(text: str, path: Path, format: str) -> None:
 class Bench:
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder, self._limit = folder, limit
-        self._model = cache(self._written)
-        self._warm = cache(self._warm_up)
+        self._models: dict[tuple[Shape, int, str], Path | Failure] = {}
+        self._imported: set[tuple[str, str]] = set()
 
-    def _written(self, text: Callable[[int], str], size: int, format: str) -> Path:
-        path = Path(tempfile.mkdtemp(dir=self._folder), f"model{formats.named(format).suffix}")
-        gc.disable()
-        try:
-            forked(lambda: write(text(size), path, format), self._limit)
-        finally:
-            gc.enable()
-        return path
+    def _model(self, shape: Shape, size: int, format: str) -> Path:
+        if (key := (shape, size, format)) not in self._models:
+            path = self._models[key] = Path(tempfile.mkdtemp(dir=self._folder), f"model{formats.named(format).suffix}")
+            try:
+                forked(gc.disable, lambda: write(shape(size), path, format), limit=self._limit)
+            except Failure as failure:
+                self._models[key] = Failure(f"writing the model: {failure}")
+        if isinstance(found := self._models[key], Failure):
+            raise found
+        return found
 
     def _job(self, shape: str, size: int, format: str) -> Job:
         model = self._model((SHAPES | TF_SHAPES)[shape], size, format)
-        shutil.rmtree(results := self._folder / "results", ignore_errors=True)
-        results.mkdir()
-        out, other = (results / f"out{formats.named(name).suffix}" for name in (format, FORMATS[format]))
+        (results := self._folder / "results").mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=results))
+        out, other = (folder / f"out{formats.named(name).suffix}" for name in (format, FORMATS[format]))
         return Job(model, self._model(follower, 0, format), model.with_name("feeds.npz"), out, other)
 
-    def _warm_up(self, command: str, format: str) -> None:
-        """Import here whatever the job needs."""
-        with silence():
-            perform(COMMANDS[command], "command", self._job("convolutions", 20, format))
-        gc.enable()
-        gc.freeze()
-
     def measure(self, shape: str, command: str, format: str, door: str, size: int) -> Usage:
-        self._warm(command, format)
-        job = self._job(shape, size, format)
-        return forked(lambda: perform(COMMANDS[command], door, job), self._limit)
+        shutil.rmtree(self._folder / "results", ignore_errors=True)
+        if (command, format) not in self._imported:  # Here, so that no child need do it again.
+            self._imported.add((command, format))
+            with silence():
+                perform(COMMANDS[command], "command", self._job("convolutions", 20, format))
+            gc.enable()
+            gc.freeze()
+        jobs = [self._job(*graph, format) for graph in (("convolutions", 20), ("chain", 3), (shape, size))]
+        return forked(*(partial(perform, COMMANDS[command], door, job) for job in jobs), limit=self._limit)
 
 
 def follower(size: int) -> str:

@@ -30,6 +30,7 @@ Pads: TypeAlias = tuple[tuple[int, int], ...]  # Before and after, for each spat
 # "same" pads just enough for ceil(size / stride) results, with any odd element at the end; "same_lower", at the start.
 Padding: TypeAlias = Pads | Literal["same", "same_lower"]
 
+_WORK_PER_TAP = 2048
 _MAX_TAPS = 512
 
 
@@ -150,6 +151,12 @@ class Windowed(Spatial):
         result = tuple([(size + sum(pads) - extent) // stride + 1 for size, pads, extent, stride in axes])
         require(not any(isinstance(size, int) and size < 1 for size in result), "the window is larger than the data")
         return result
+
+    def overhead(self, elements: int) -> int:
+        """Evaluators pad the data. Where no weights pay for it, each position in the window is a step of Python."""
+        pads = self.dilations if isinstance(self.padding, str) else [sum(map(abs, pair)) for pair in self.padding]
+        growth = math.prod(max(pad + 1, stride) for pad, stride in zip(pads, self.strides, strict=False))
+        return elements * growth + _WORK_PER_TAP * math.prod(getattr(self, "kernel", ()))
 
     def taps(self, kernel: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
         """Each position in the window, with the index of what it meets in padded channels-last data."""

@@ -44,6 +44,8 @@ def frame_anchor(root: Node, still_read: Collection[Value]) -> Node:
 
 def check_forwardable(controls: list[Node], readers: Collection[Node]) -> None:
     require(not any(reader.op.joins for reader in readers), "its control edges cannot move onto a Merge")
+    # Or a chain would hand an ever longer list from each link to the next.
+    require(len(controls) <= _MAX_FORWARDED_EDGES or not readers, "it gathers too many control edges to move")
     require(
         min(len(controls), len(readers)) <= 1 or len(controls) * len(readers) <= _MAX_FORWARDED_EDGES,
         "moving its control edges would multiply them",

@@ -277,7 +277,7 @@ def cut_at_inputs(context: Context, declared: Mapping[Value, Type] | None = None
             raise GirError(f"cannot make an input of {node.title!r}: {reason}") from None
     if named and graph.dialect.names_values:
         first = list(dict.fromkeys(map(graph.value, options.inputs)))
-        graph.inputs = first + [value for value in graph.inputs if value not in first]
+        graph.inputs = list(dict.fromkeys(first + graph.inputs))
     for name, shape in options.input_shapes.items():
         _set_shape(graph, graph.value(name), shape)
 

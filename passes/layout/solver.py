@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from gir.targets.devices import LayoutRule
 
 _RULE = "layout"
-_MAX_ROUNDS = 32  # Two is usual. Sizes that are not known could mislead the costs for ever.
+_MAX_ROUNDS = 8  # Two is usual. A chain of regions halves with each, and unknown sizes could mislead the costs for ever.
 
 
 separate_shapes = RuleSet(
@@ -149,8 +149,9 @@ class _Solver:
             if node.alive and node not in webs and (link := link_perm(node)) is not None:
                 web = self._tidy(Web(node.output, len(link), self._graph))
                 webs.update((value.node, web) for value in web.arrangements if value is not web.root)
+        waiting: set[Node] = set()  # For the next round, or a region that swallows its neighbours is solved for each.
         for node, web in webs.items():
-            link = link_perm(node) if node.alive else None
+            link = link_perm(node) if node.alive and node not in waiting else None
             if link is None or (changed and not _is_current(web)):
                 continue
             source = node.operands[0]
@@ -158,7 +159,9 @@ class _Solver:
                 region = Region(link, self._planner, self._wishes.penalty)
                 region.grow_from_web(web, source)
                 reached |= region.reached
-                changed |= self._apply(region)
+                if self._apply(region):
+                    changed = True
+                    waiting.update(value.node for value in region.webs)
         return changed
 
     @cached_property

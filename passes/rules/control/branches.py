@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 
 from gir import dtypes
+from gir.analysis.supposing import readers_fail
 from gir.errors import Decline, require
 from gir.ir import checker
 from gir.ir.graph import Graph
@@ -45,6 +46,20 @@ def drop_failing_branch(b: Edit, node: Node, op: If) -> bool | None:
     if not b.target.kernels.infers_untaken_branches:
         return None
     able = [body for body in op.bodies if not any(map(checker.misfit, body.sorted()))]
+    if len(able) != 1:
+        return None
+    replace_by_branch(b, node, able[0], node.operands[1:])
+    return True
+
+
+@simplify_branches.rule(If.of(...))
+def drop_unreadable_branch(b: Edit, node: Node, op: If) -> bool | None:
+    """A branch whose results have ranks that what follows cannot take. PyTorch exports `squeeze` with one."""
+    results = [[pin.value for pin in body.outputs] for body in op.bodies]
+    ranks = ({len(x.shape) for x in pair if x.shape is not None} for pair in zip(*results, strict=True))
+    if not b.dialect.runs_unused_nodes or not any(len(found) > 1 for found in ranks):
+        return None
+    able = [body for body, its in zip(op.bodies, results, strict=True) if not readers_fail(node, its)]
     if len(able) != 1:
         return None
     replace_by_branch(b, node, able[0], node.operands[1:])

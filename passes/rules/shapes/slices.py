@@ -35,6 +35,7 @@ simplify_slices = RuleSet(
 )
 
 _MAX_PAIRS = 1 << 16
+_MAX_RECOPIED = 32
 _MAX_RESCANNED = 16  # Among more siblings than this, only the first piece looks for the others.
 
 
@@ -265,16 +266,26 @@ def simplify_concat(b: Edit, node: Node, op: Concat) -> Value | None:
     """Drop empty parts, take in the parts of a nested Concat, and join neighbours that are constants or pieces."""
     if node.output.symbolic is not None and node.output.rank == 1:
         return None
+    if _is_nested_in(node.output, op) and (reader := node.output.consumers[0]).op == op:
+        require(reader.graph is not node.graph, "the Concat that reads it takes in its parts")
     parts: list[Value] = []
-    for part in node.operands:
-        if part.op == op and part.node.pure and part.used_once:
-            parts += part.node.operands
+    pending = list(reversed(node.operands))
+    while pending:
+        if _is_nested_in(part := pending.pop(), op):
+            pending += reversed(part.node.operands)
         elif not part.shape or part.shape[op.axis] != 0:
             parts.append(part)
     parts = _join_pieces(b, parts, op.axis) or [node.operands[0]]
     if len(parts) == 1:
         return parts[0]
     return None if tuple(parts) == node.operands else b(op, *parts)
+
+
+def _is_nested_in(part: Value, op: Concat) -> bool:
+    """A wide Concat that was flattened stays, or a chain that shows a link at a time would be copied for each."""
+    node = part.node
+    is_flattened = len(node.inputs) > _MAX_RECOPIED and node.origin and node.origin.rule == "simplify_concat"
+    return part.op == op and node.pure and part.used_once and not is_flattened
 
 
 def _join_pieces(b: Edit, parts: Sequence[Value], axis: int, squeezed: bool = False) -> list[Value]:
