@@ -45,7 +45,7 @@ FORMATS = {
     "onnx_text": "graphdef_text",
     "graphdef_text": "onnx_text",
 }
-ONLY_IN = {"variables": ("saved_model",), "signatures": ("saved_model", "metagraph")}
+ONLY_IN = {"variables": ("saved_model",), **dict.fromkeys(("signatures", "own_inputs"), ("saved_model", "metagraph"))}
 
 
 class Job(NamedTuple):
@@ -99,7 +99,9 @@ COMMANDS = {
         "verify {model} {model} --interpret --samples 1",
         lambda job: gir.verify(job.model, job.model, interpret=True, samples=1),
     ),
-    "run": Command("run {model} --feed {feeds} -o {out}.npz", lambda job: gir.run(job.load(), dict(np.load(job.feeds)))),
+    "run": Command(
+        "run {model} --feed {feeds} -o {out}.npz", lambda job: gir.run(job.load(), dict(np.load(job.feeds)))
+    ),
     "partition": Command("partition {model} -o {out}", lambda job: job.rewrite(gir.partition)),
 }
 
@@ -240,8 +242,13 @@ def compare(bench: Bench, cell: tuple[str, str, str, str], nodes: int, tries: in
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=4000, help="the larger size")
-    for name, choices in {"shapes": SHAPES | TF_SHAPES, "commands": COMMANDS, "formats": FORMATS, "doors": DOORS}.items():
+    parser.add_argument("--nodes", type=int, default=3200, help="the larger size")
+    for name, choices in {
+        "shapes": SHAPES | TF_SHAPES,
+        "commands": COMMANDS,
+        "formats": FORMATS,
+        "doors": DOORS,
+    }.items():
         parser.add_argument(f"--{name}", nargs="+", default=list(choices), choices=list(choices), metavar="NAME")
     parser.add_argument("--all", action="store_true", help="every format and door for every graph and command")
     parser.add_argument("--turn", type=int, default=0, help="which formats and doors to begin with")
@@ -255,7 +262,9 @@ def main() -> int:
         for cell in cells(options):
             try:
                 large, ratio = compare(bench, cell, options.nodes, options.tries)
-                figures = f"{large.seconds:.2f} | {large.megabytes:.0f} | {ratio:.1f}{' too slow' * (ratio > MAX_RATIO)}"
+                figures = (
+                    f"{large.seconds:.2f} | {large.megabytes:.0f} | {ratio:.1f}{' too slow' * (ratio > MAX_RATIO)}"
+                )
                 faults += ratio > MAX_RATIO
             except Failure as failure:
                 figures, faults = f"| | failed: {failure}", faults + 1

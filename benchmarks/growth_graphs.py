@@ -58,6 +58,18 @@ def concats_in_front(size: int) -> str:
 
 
 @shape
+def concats_apart(size: int) -> str:
+    return repeated("t% = Identity(Concat(t#, x) {axis=1})", size // 2)
+
+
+@shape
+def sequences(size: int) -> str:
+    count = size // 3
+    steps = ["t0 = SequenceConstruct(x)", each("t% = SequenceInsert(t#, Mul(x, float32[] #.5))", count)]
+    return graph([*steps, f"y = ConcatFromSequence(t{count}) {{axis=1}}"])
+
+
+@shape
 def sums(size: int) -> str:
     return repeated("t% = Max(Sum(t#, x), x)", size // 2)
 
@@ -166,10 +178,13 @@ def unused_inputs(size: int) -> str:
 def nesting(size: int) -> str:
     def branch(name: str, depth: int) -> str:
         inner = branch(f"{name}a", depth - 1) if depth else f"{name}a = Tanh(t#)"
-        yes, no = f"graph yes() {{\n{inner}\nreturn {name}a\n}}", f"graph no() {{\n{name}b = Sin(t#)\nreturn {name}b\n}}"
+        yes, no = (
+            f"graph yes() {{\n{inner}\nreturn {name}a\n}}",
+            f"graph no() {{\n{name}b = Sin(t#)\nreturn {name}b\n}}",
+        )
         return f"{name} = If(c) {{then_branch={yes}, else_branch={no}}}"
 
-    return repeated(branch("t%", 9), max(size // 41, 1), f"{X}, c: bool[]")
+    return repeated(branch("t%", 9), max(size // 40, 1), f"{X}, c: bool[]")
 
 
 @shape
@@ -235,3 +250,11 @@ def signatures(size: int) -> str:
     count = size // 4
     steps = ["y = Tanh(x)", each("y# = Sin(Mul(x, float32[] #.5))", count)]
     return graph(steps) + each("signature s#(x=x) -> (y=y#)", count) + "\nsignature serving_default(x=x) -> (y=y)"
+
+
+@tf_shape
+def own_inputs(size: int) -> str:
+    count = size // 4
+    step = 'y# = Relu(Conv2D(x#, float32[1,1,2,2] #.5) {strides=[1, 1, 1, 1], padding="SAME"})'
+    main = graph(["y = Tanh(x)", each(step, count)], f"{X}, {each('x#: float32[n,h,w,2]', count, ', ')}")
+    return main + each("signature s#(image=x#) -> (y=y#)", count) + "\nsignature serving_default(x=x) -> (y=y)"

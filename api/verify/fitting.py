@@ -7,10 +7,13 @@ than its data. ONNX Runtime refuses both for a convolution, and gives a pool one
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+from gir.ir.graph import Graph
 from gir.ir.model import Model
-from gir.ir.node import Node, Value
+from gir.ir.node import Node, Pin, Value
+from gir.ir.traversal import reach
 from gir.ir.types import Shape
 from gir.ops.convolution import Conv
 from gir.ops.pooling import Pooling
@@ -34,21 +37,43 @@ class Fit(NamedTuple):
         return not any(isinstance(margin, int) and margin < 0 for margin in margins)
 
 
-def fit(inputs: Sequence[Value], shapes: Sequence[Shape]) -> Fit:
-    """What the layers need of inputs of these shapes, in which some sizes are free."""
-    if all(isinstance(size, int) for shape in shapes for size in shape[1:]):
-        return Fit(shapes)
-    model = inputs[0].node.graph.model
-    if not any(isinstance(node.op, Conv | Pooling) for node in model.nodes()):
-        return Fit(shapes)
-    model = redeclared(model, {v: shape for v, shape in zip(inputs, shapes, strict=True) if isinstance(v.op, Input)})
-    inline(Context(model, Options()))
-    symbols = [model.graph.value(value.name).shape or () for value in inputs]
-    needed = {size: count for node in model.graph.nodes for size, count in _channels(node)}
-    places = (zip(*pair, strict=False) for pair in zip(shapes, symbols, strict=True))
-    fixed = {dim: needed[own] for place in places for dim, own in place if own in needed}
-    margins = {margin for node in model.graph.nodes for margin in _margins(node)}
-    return Fit([tuple(fixed.get(dim, dim) for dim in shape) for shape in shapes], symbols, margins)
+class Fitter:
+    """Fits the inputs of any number of calls to a model, on one copy of it, and looks only at what each call runs."""
+
+    def __init__(self, model: Model, calls: Sequence[Sequence[Value]] = ()) -> None:
+        """Each call is given by its outputs. With none, there is one that runs everything."""
+        self._model, self._calls = model, calls
+
+    @cached_property
+    def _copy(self) -> tuple[Graph, list[list[Pin]]] | None:
+        if not any(isinstance(node.op, Conv | Pooling) for node in self._model.nodes()):
+            return None
+        graph = self._model.copy().graph
+        ends = [[graph.pin(graph.value(value.name), "output") for value in outputs] for outputs in self._calls]
+        inline(Context(graph.model, Options()))
+        graph.model.forget_types()
+        return graph, ends
+
+    def fit(self, inputs: Sequence[Value], shapes: Sequence[Shape], call: int = 0) -> Fit:
+        """What the layers need of inputs of these shapes, in which some sizes are free."""
+        if all(isinstance(size, int) for shape in shapes for size in shape[1:]) or self._copy is None:
+            return Fit(shapes)
+        graph, ends = self._copy
+        twins = [graph.value(value.name) for value in inputs]
+        for twin, shape in zip(twins, shapes, strict=True):
+            if isinstance(twin.op, Input):
+                declare_shape(twin, shape)
+        nodes = graph.sorted() if len(ends) < 2 else [*reach((pin.value.node for pin in ends[call]), Node.predecessors)]
+        for node in (*nodes, *(twin.node for twin in twins)):
+            node.forget()
+            for subgraph in node.subgraphs:
+                subgraph.forget_types()
+        symbols = [twin.shape or () for twin in twins]
+        needed = {size: count for node in nodes for size, count in _channels(node)}
+        places = (zip(*pair, strict=False) for pair in zip(shapes, symbols, strict=True))
+        fixed = {dim: needed[own] for place in places for dim, own in place if own in needed}
+        margins = {margin for node in nodes for margin in _margins(node)}
+        return Fit([tuple(fixed.get(dim, dim) for dim in shape) for shape in shapes], symbols, margins)
 
 
 def redeclared(model: Model, shapes: Mapping[Value, Shape]) -> Model:

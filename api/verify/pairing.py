@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Container, Iterable, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 from gir.dtypes import DType
@@ -44,11 +45,12 @@ class Invocation(NamedTuple):
 class _Side:
     """A model, with the names that its caller knows."""
 
-    def __init__(self, model: Model, signature: str) -> None:
-        self.graph = graph = model.graph
+    def __init__(self, model: Model, signature: str, declared: dict[str, Value]) -> None:
+        """`declared` are all its inputs by name, which many signatures share."""
+        self.graph, self.declared = (graph := model.graph), declared
         keys = model.signatures.get(signature) or model.signatures.get(SERVING_KEY) or Signature({}, {})
-        self.inputs = {value.name: value for value in graph.inputs} | keys.input_values
-        self._names = {value: name for name, value in self.inputs.items()}
+        self.inputs: MutableMapping[str, Value] = ChainMap(keys.input_values, declared)
+        self._names = {value: name for name, value in keys.input_values.items()}
         self.outputs = keys.output_values or {pin.name: pin.value for pin in graph.outputs}
         self.declares_outputs = bool(keys.outputs) or model.dialect.names_values
         if not self.declares_outputs:
@@ -58,6 +60,7 @@ class _Side:
         self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], rename: Mapping[str, str]
     ) -> None:
         """Have the ports that were renamed go by the names that they have in the first model."""
+        self.inputs = dict(self.inputs)
         for own, ports in ((self.inputs, as_ports(inputs)), (self.outputs, as_ports(outputs))):
             moved = {}
             for name, new in rename.items():
@@ -93,6 +96,14 @@ class _Side:
     def require(self, name: str, ports: Mapping[str, Value]) -> Value:
         return self.find(name, None, ports) or self.graph.value(name)
 
+    def inputs_needed(self, fetches: Iterable[Value], fed: Collection[Value | None]) -> list[Value]:
+        graph, seen = self.graph, needed_for(fetches, set(filter(None, fed)))
+        # ONNX Runtime wants every input, even one that nothing reads.
+        if seen and graph.dialect.runs_unused_nodes and {None, *graph.inputs}.issuperset(fed):
+            return [value for value in graph.inputs if value not in fed]
+        values = (value for node in graph.sorted_part(seen) for value in node.outputs)
+        return [value for value in values if value not in fed and self.declared.get(value.name) is value]
+
 
 def key_for(names: Iterable[str], keys: Container[str]) -> str | None:
     """The first key that spells one of the names, where `x` and `x:0` are alike."""
@@ -114,7 +125,11 @@ def calls(
     if not signatures and (outputs or not second.signatures) and SERVING_KEY in keys:
         keys = [SERVING_KEY]
     keys = keys[:1] if outputs else keys
-    found = [_call(_Side(first, key), _Side(second, key), key, options, may_rename, constants) for key in keys or [""]]
+    ours, theirs = ({value.name: value for value in model.graph.inputs} for model in (first, second))
+    found = [
+        _call(_Side(first, key, ours), _Side(second, key, theirs), key, options, may_rename, constants)
+        for key in keys or [""]
+    ]
     if not (options.rename or options.input_types or options.output_types):
         return found
     inputs = input_ports(first) + [Port(pair.name, pair.first) for call in found for pair in call.inputs]
@@ -147,7 +162,8 @@ def _call(
     still_fed = {twin: tensor for twin, tensor in twins.items() if twin and twin.tensor is None and twin.used}
     wanted = {name: first.require(name, first.outputs) for name in outputs} or first.outputs
     cuts = {name: first.require(name, first.inputs) for name in inputs}
-    second.know_by_old_names(first.inputs | cuts, wanted, options.rename)
+    if options.rename:
+        second.know_by_old_names({**first.inputs, **cuts}, wanted, options.rename)
     # Unless the user names a tensor, it is of no use inside a model that says what can be fetched.
     find = second.find_port if second.declares_outputs and first.declares_outputs and not outputs else second.find
     if not (outputs or first.declares_outputs):
@@ -164,7 +180,8 @@ def _call(
 
     fed = {value: Pair(name, value, second.find(name, value, second.inputs)) for name, value in cuts.items()}
     repeats = {}
-    for value in _inputs_needed(filter(None, fetched.values()), {*(pair.second for pair in fed.values()), *still_fed}):
+    given = {*(pair.second for pair in fed.values()), *still_fed}
+    for value in second.inputs_needed(filter(None, fetched.values()), given):
         name = second.name_of(value)
         if (twin := first.find(name, value, first.inputs)) in fed and fed[twin].second:
             repeats[value] = fed[twin].name
@@ -172,7 +189,7 @@ def _call(
             fed[twin] = Pair(first.name_of(twin), twin, value)
         elif not value.node.operands:
             raise InterfaceChanged(f"the second model needs the input {name!r}, which the first lacks")
-    for value in _inputs_needed(wanted.values(), {*fed, *constants}):
+    for value in first.inputs_needed(wanted.values(), {*fed, *constants}):
         twin = second.find(first.name_of(value), value, second.inputs)
         fed[value] = Pair(first.name_of(value), value, twin if twin and isinstance(twin.op, Input) else None)
     results = [Pair(name, value, fetched[name]) for name, value in wanted.items()]
@@ -203,12 +220,3 @@ def _renamed(
             renamed[name] = fit
             del new[fit]
     return renamed
-
-
-def _inputs_needed(fetches: Iterable[Value], fed: Collection[Value | None]) -> list[Value]:
-    if not (seen := needed_for(fetches, set(filter(None, fed)))):
-        return []
-    graph = next(iter(seen)).graph
-    # ONNX Runtime wants every input, even one that nothing reads.
-    everything = graph.dialect.runs_unused_nodes and {None, *graph.inputs}.issuperset(fed)
-    return [value for value in graph.inputs if value not in fed and (everything or value.node in seen)]

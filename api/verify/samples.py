@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gir import dtypes
 from gir.api.arrays import read_arrays
-from gir.api.verify.fitting import Fit, fit
+from gir.api.verify.fitting import Fit, Fitter
 from gir.api.verify.pairing import Pair, key_for
 from gir.errors import GirError, did_you_mean
 from gir.io.files import PathLike
@@ -26,6 +26,7 @@ from gir.ops.sources import Input
 from gir.sizes import Dim, Size, symbol
 
 Sample: TypeAlias = dict[str, Array]  # By the name of the `Pair`.
+Fitting: TypeAlias = Callable[[Sequence[Value], Sequence[Shape]], Fit]  # A `Fitter`'s, for one call.
 Data: TypeAlias = PathLike | Mapping[str, Any]
 
 _MAX_FREE_ELEMENTS = 1 << 22  # For all the inputs together.
@@ -81,7 +82,9 @@ def read_sample(data: Data, inputs: Sequence[Pair]) -> Sample:
     return sample
 
 
-def candidates(inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str]], seed: int) -> Iterator[Sample]:
+def candidates(
+    inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str]], seed: int, fit: Fitting | None = None
+) -> Iterator[Sample]:
     """Seeded samples. Only running the model tells which of them it accepts."""
     rng = np.random.default_rng(seed)
     required = [pair for pair in inputs if not _has_default(pair.first)]
@@ -95,7 +98,8 @@ def candidates(inputs: Sequence[Pair], shapes: Mapping[Value, Sequence[int | str
     choices += [_Sizes(*row, total=dim) for dim in _lengths(declared) for row in ((2, 3, 2), (1, 1, 5), (3, 2, 1))]
     for size in _nearby_sizes(required):
         choices += [_Sizes(2, 8, last=size), _Sizes(1, 256, last=size), _Sizes(size, size)]
-    fits = [fit_at(required, declared, [rank] * len(required)) for rank in (_RANKS if None in declared else [0])]
+    fit = fit or (Fitter(required[0].first.node.graph.model).fit if required else lambda _, shapes: Fit(shapes))
+    fits = [fit_at(fit, required, declared, [rank] * len(required)) for rank in (_RANKS if None in declared else [0])]
     chosen = ((fitted, _choose(fitted.shapes, sizes)) for fitted in fits for sizes in choices)
     suits = {option: fitted.suits(option) for fitted, option in chosen if option is not None}
     options = [option for option in suits if suits[option]] or list(suits)
@@ -149,7 +153,7 @@ def _by_name(dim: Dim) -> Dim:
     return symbol(dim.name) if isinstance(dim, Size) and dim.name else dim
 
 
-def fit_at(inputs: Sequence[Pair], declared: Iterable[Shape | None], ranks: Iterable[int]) -> Fit:
+def fit_at(fit: Fitting, inputs: Sequence[Pair], declared: Iterable[Shape | None], ranks: Iterable[int]) -> Fit:
     """What the first model's layers need, if inputs that declare no rank have these."""
     shapes = [unknown_shape(rank) if shape is None else shape for shape, rank in zip(declared, ranks, strict=True)]
     return fit([pair.first for pair in inputs], shapes)
@@ -179,10 +183,16 @@ def _lengths(shapes: Sequence[Shape | None], limit: int | None = 4) -> Sequence[
 def _nearby_sizes(inputs: Sequence[Pair]) -> list[int]:
     """The fixed sizes that are nearest the inputs, such as weights', one of which a free size may have to equal."""
     starts = (value.node for pair in inputs for value in (pair.first, pair.second) if value)
-    nodes = islice(reach(starts, Node.successors), _MAX_REACH)
-    shapes = (value.shape for node in nodes for value in node.inputs if value and value.dtype.is_float)
+    nodes = islice(reach(starts, _first_readers), _MAX_REACH)
+    shapes = (value.shape for node in nodes for value in node.inputs[:_MAX_REACH] if value and value.dtype.is_float)
     fixed = (size for shape in shapes for size in shape or () if isinstance(size, int) and size > 1)
     return list(dict.fromkeys(fixed))[:8]
+
+
+def _first_readers(node: Node) -> Iterator[Node]:
+    """Not all, since every signature may share one input."""
+    uses = islice((use for value in node.outputs for use in value.uses), _MAX_REACH)
+    return filter(None, (node.graph.holder(reader) for reader, _ in uses))
 
 
 def _cases(value: Value) -> list[Array]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gir.analysis.answers import is_informative
 from gir.api.verify import resizing, samples
+from gir.api.verify.fitting import Fitter
 from gir.api.verify.pairing import Invocation, Pair
 from gir.api.verify.resizing import RowByRow
 from gir.api.verify.runtimes import Runtime, Session, runtime_for
@@ -151,6 +152,7 @@ class _Search:
         self._first, self._session, self._sampling = first, session, sampling
         self.trials: list[Trial] = []
         self.refused = False
+        self._fitter = Fitter(first.model, first.outputs)
         fed = [value for inputs in first.inputs for value in inputs]
         self._shapes = {} if sampling.data else session.required_shapes(fed)
         self._shapes |= sampling.shapes
@@ -173,7 +175,7 @@ class _Search:
         informative: list[Trial] = []
         refusals: list[RunError] = []
         for turn in () if data else range(count):
-            for sample in samples.candidates(inputs, self._shapes, seed + turn):
+            for sample in samples.candidates(inputs, self._shapes, seed + turn, partial(self._fitter.fit, call=call)):
                 sample = samples.quieter(sample) if len(informative) % 3 == 2 else sample
                 if isinstance(trial := self._try(call, sample, Purpose.ORDINARY), RunError):
                     refusals.append(trial)
@@ -188,7 +190,8 @@ class _Search:
     def corners(self, start: Trial) -> None:
         inputs = [pair for pair in self._first.calls[start.call].inputs if not pair.first.node.operands]
         declared = samples.declared_shapes(inputs, self._shapes)
-        fit = samples.fit_at(inputs, declared.values(), (start.sample[name].ndim for name in declared))
+        fitting = partial(self._fitter.fit, call=start.call)
+        fit = samples.fit_at(fitting, inputs, declared.values(), (start.sample[name].ndim for name in declared))
         for sample in resizing.corners(start.sample, dict(zip(declared, fit.shapes, strict=True))):
             is_whole = all(array.size for array in sample.values()) and fit.suits([sample[n].shape for n in declared])
             self._try(start.call, sample, Purpose.RESIZED if is_whole else Purpose.EMPTY, _CORNER_SECONDS)

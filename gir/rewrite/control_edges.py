@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from gir.errors import Decline, require
 from gir.ir.node import Node, Value
+from gir.ops.base import OPAQUE
 
 _MAX_BYPASSED = 32
 _MAX_FORWARDED_EDGES = 64
@@ -43,7 +44,7 @@ def frame_anchor(root: Node, still_read: Collection[Value]) -> Node:
 
 
 def check_forwardable(controls: list[Node], readers: Collection[Node]) -> None:
-    require(not any(reader.op.joins for reader in readers), "its control edges cannot move onto a Merge")
+    require(not any(map(_joins, readers)), "its control edges cannot move onto a Merge")
     # Or a chain would hand an ever longer list from each link to the next.
     require(len(controls) <= _MAX_FORWARDED_EDGES or not readers, "it gathers too many control edges to move")
     require(
@@ -58,5 +59,11 @@ def wait_for(node: Node, controls: Collection[Node]) -> list[Node]:
 
 
 def not_implied(node: Node, controls: Collection[Node]) -> list[Node]:
-    implied = {value.node for value in node.inputs if value is not None} if node.inputs and not node.op.joins else ()
+    implied = {value.node for value in node.inputs if value is not None} if node.inputs and not _joins(node) else ()
     return [control for control in dict.fromkeys(controls) if control not in implied]
+
+
+def _joins(node: Node) -> bool:
+    """Other edges do not change that, so a node that has very many is not inferred again for each that moves."""
+    is_wide = len(node.controls) + len(node.inputs) > _MAX_FORWARDED_EDGES
+    return (node._op if is_wide and node._op is not OPAQUE else node.op).joins

@@ -146,7 +146,8 @@ def drop_signature(model: Model, key: str) -> None:
     fed = [pin.value for pin in inputs.values() if pin.value.fed]
     for pin in [*inputs.values(), *outputs.values()]:
         model.graph.unpin(pin)
-    still_fed = {pin.target for signature in model.signatures.values() for pin in signature.inputs.values()}
+    others = model.signatures.values() if any(value.pins for value in fed) else ()
+    still_fed = {pin.target for signature in others for pin in signature.inputs.values()}
     for value in fed:
         if value not in still_fed and all(pin.role in ("signature", "collection") for pin in value.pins):
             value.fed, value.node.inferred = False, False

@@ -285,7 +285,7 @@ def _is_nested_in(part: Value, op: Concat) -> bool:
     """A wide Concat that was flattened stays, or a chain that shows a link at a time would be copied for each."""
     node = part.node
     is_flattened = len(node.inputs) > _MAX_RECOPIED and node.origin and node.origin.rule == "simplify_concat"
-    return part.op == op and node.pure and part.used_once and not is_flattened
+    return isinstance(part.op, Concat) and part.op == op and node.pure and part.used_once and not is_flattened
 
 
 def _join_pieces(b: Edit, parts: Sequence[Value], axis: int, squeezed: bool = False) -> list[Value]:
