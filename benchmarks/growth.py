@@ -32,6 +32,7 @@ from gir.cli.main import dispatch
 from gir.io import formats
 
 MAX_RATIO = 12
+LONG_ENOUGH = 5  # Seconds.
 RESOLUTION = 0.005  # Seconds. Less than this is noise.
 DOORS = ("command", "library")
 TRANSFORMS = "remove_nodes(op=Identity) fold_constants fold_batch_norms merge_duplicate_nodes sort_by_execution_order"
@@ -45,7 +46,14 @@ FORMATS = {
     "onnx_text": "graphdef_text",
     "graphdef_text": "onnx_text",
 }
-ONLY_IN = {"variables": ("saved_model",), **dict.fromkeys(("signatures", "own_inputs"), ("saved_model", "metagraph"))}
+ONLY_IN = {
+    "sequences": ("onnx", "onnx_text"),
+    "variables": ("saved_model",),
+    "signatures": ("saved_model", "metagraph"),
+    "own_inputs": ("saved_model", "metagraph"),
+}
+# Each node's result is larger than the last one's, so the arithmetic of running these is itself quadratic.
+SWELLING = ("concats", "concats_in_front", "concats_apart", "sequences", "pads_and_slices")
 
 
 class Job(NamedTuple):
@@ -69,6 +77,7 @@ class Command(NamedTuple):
     line: str
     call: Callable[[Job], object]
     dialects: tuple[str, ...] = ()  # If it is not for all.
+    runs_model: bool = False
 
 
 COMMANDS = {
@@ -98,9 +107,12 @@ COMMANDS = {
     "verify": Command(
         "verify {model} {model} --interpret --samples 1",
         lambda job: gir.verify(job.model, job.model, interpret=True, samples=1),
+        runs_model=True,
     ),
     "run": Command(
-        "run {model} --feed {feeds} -o {out}.npz", lambda job: gir.run(job.load(), dict(np.load(job.feeds)))
+        "run {model} --feed {feeds} -o {out}.npz",
+        lambda job: gir.run(job.load(), dict(np.load(job.feeds))),
+        runs_model=True,
     ),
     "partition": Command("partition {model} -o {out}", lambda job: job.rewrite(gir.partition)),
 }
@@ -216,6 +228,8 @@ def perform(command: Command, door: str, job: Job) -> None:
 
 def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str, str]]:
     for (row, shape), (column, command) in itertools.product(enumerate(options.shapes), enumerate(options.commands)):
+        if shape in SWELLING and COMMANDS[command].runs_model:
+            continue
         dialects = ("tf",) if shape in TF_SHAPES else COMMANDS[command].dialects
         fitting = [name for name in options.formats if name in ONLY_IN.get(shape, FORMATS)]
         fitting = [name for name in fitting if not dialects or formats.named(name).dialect in dialects]
@@ -228,46 +242,44 @@ def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str, str]]:
             yield shape, command, format, options.doors[turn % len(options.doors)]
 
 
-def compare(bench: Bench, cell: tuple[str, str, str, str], nodes: int, tries: int) -> tuple[Usage, float]:
-    """The larger run, and how many times as long it took. Noise only adds time, so each size's best run counts."""
-    small: list[Usage] = []
-    large: list[Usage] = []
+def compare(bench: Bench, cell: tuple[str, str, str, str], nodes: int, tries: int) -> tuple[int, Usage, float]:
+    """The larger size, its run, and how many times as long that took.
+
+    A ratio that is a little too high is measured again on more nodes, where noise and caches count for less, and
+    whatever grows too fast for more.
+    """
     while True:
-        small.append(bench.measure(*cell, nodes // 10))
-        large.append(bench.measure(*cell, nodes))
-        ratio = min(large).seconds / min(small).seconds
-        if ratio <= MAX_RATIO or ratio > 2 * MAX_RATIO or len(large) == tries:
-            return min(large), ratio
+        small, large = (bench.measure(*cell, size) for size in (nodes // 10, nodes))
+        ratio, tries = large.seconds / small.seconds, tries - 1
+        if ratio <= MAX_RATIO or ratio > 2 * MAX_RATIO or tries <= 0:
+            return nodes, large, ratio
+        nodes *= 3 if large.seconds < LONG_ENOUGH else 1
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=3200, help="the larger size")
-    for name, choices in {
-        "shapes": SHAPES | TF_SHAPES,
-        "commands": COMMANDS,
-        "formats": FORMATS,
-        "doors": DOORS,
-    }.items():
-        parser.add_argument(f"--{name}", nargs="+", default=list(choices), choices=list(choices), metavar="NAME")
+    tables = {"shapes": SHAPES | TF_SHAPES, "commands": COMMANDS, "formats": FORMATS, "doors": DOORS}
+    for name, choices in tables.items():
+        parser.add_argument(f"--{name}", nargs="+", default=list(choices), choices=list(choices))
     parser.add_argument("--all", action="store_true", help="every format and door for every graph and command")
     parser.add_argument("--turn", type=int, default=0, help="which formats and doors to begin with")
     parser.add_argument("--tries", type=int, default=3, help="how often to measure a ratio that is a little too high")
     parser.add_argument("--limit", type=int, default=120, help="seconds of processor time that one run may take")
     options = parser.parse_args()
-    print("| graph | command | format | door | seconds | MB | times the time |\n" + "| --- " * 7 + "|", flush=True)
+    print("| graph | command | format | door | nodes | seconds | MB | times the time |")
+    print("| --- " * 8 + "|", flush=True)
     faults = 0
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options.limit)
         for cell in cells(options):
             try:
-                large, ratio = compare(bench, cell, options.nodes, options.tries)
-                figures = (
-                    f"{large.seconds:.2f} | {large.megabytes:.0f} | {ratio:.1f}{' too slow' * (ratio > MAX_RATIO)}"
-                )
+                nodes, large, ratio = compare(bench, cell, options.nodes, options.tries)
+                figures = f"{nodes} | {large.seconds:.2f} | {large.megabytes:.0f} | {ratio:.1f}"
+                figures += " too slow" * (ratio > MAX_RATIO)
                 faults += ratio > MAX_RATIO
             except Failure as failure:
-                figures, faults = f"| | failed: {failure}", faults + 1
+                figures, faults = f"| | | failed: {failure}", faults + 1
             print(f"| {' | '.join(cell)} | {figures} |", flush=True)
     print(f"\n{faults} over {MAX_RATIO} times or failed, in {sum(os.times()[:4]):.0f} s of processor time")
     return int(faults > 0)

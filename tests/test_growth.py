@@ -38,6 +38,7 @@ def partition(model):
         ("transposes", gir.optimize, 100),
         ("one_value_many_outputs", gir.optimize, 50),
         ("control_chain", gir.optimize, 260),
+        ("control_chain", lambda model: gir.draw(model, "dot"), 200),
         ("no_op_chain", gir.optimize, 260),
         ("control_fan_in", gir.optimize, 240),
         ("wide_split", partition, 140),

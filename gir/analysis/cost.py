@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -72,6 +73,7 @@ class Estimate:
         self.gaps: dict[Node, str] = {}  # Why a node's figures fall short.
         self.weights: dict[Value, int] = {}  # With their bytes.
         self._batch: Mapping[Size, Dim] = {size: 1 for _, size in firsts if isinstance(size, Size)}
+        self._at_batch = cache(partial(sizes.substitute, values=self._batch))
         self._homes: dict[Value, Value] = {}  # The value whose memory another one is.
         self._entered: list[Graph] = []
         self._bodies: dict[Graph, Figures] = {}
@@ -165,7 +167,7 @@ class Estimate:
         return count
 
     def _number(self, size: Dim) -> int:
-        found = size if isinstance(size, int) else sizes.substitute(size, self._batch)
+        found = size if isinstance(size, int) else self._at_batch(size)
         if not isinstance(found, int):
             raise Decline(UNKNOWN_SIZE)
         return found

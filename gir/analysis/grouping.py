@@ -12,6 +12,7 @@ from gir.ops.dataflow import Dereference
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.state import ReadVariable, Variable
 
+_MAX_READS = 8  # In a row. The rest of a longer chain is drawn.
 _READS = (Identity, Dereference, ReadVariable)
 _TOO_FEW = 12  # Fewer groups than this hide the model's structure.
 
@@ -29,7 +30,9 @@ def is_weight(node: Node) -> bool:
     """Whether it only holds or reads a constant or a variable for others, so that it needs no place of its own."""
     if (node.pinned and any(pin.role == "output" for pin in node.pins)) or not any(v.uses for v in node.outputs):
         return False
-    while type(node.op) in _READS and node.inputs and node.inputs[0]:
+    for _ in range(_MAX_READS):
+        if not (type(node.op) in _READS and node.inputs and node.inputs[0]):
+            break
         node = node.inputs[0].node
     return holds_weight(node)
 

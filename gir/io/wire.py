@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gir.errors import GirError
-from gir.io import files, storage
+from gir.io import storage
 from gir.io.storage import SMALL, Buffer, Piece, Span, Stored
 
 VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
@@ -221,12 +221,9 @@ class Messages:
 
     def from_text(self, text: Stored, message: Any) -> bytes:
         """Fill the message from protobuf's text form, and return its binary form."""
-        from google.protobuf import text_format
+        from gir.io import prototext
 
-        try:
-            text_format.Merge(files.as_text(storage.read(text)), message, descriptor_pool=self.pool)
-        except (text_format.ParseError, RecursionError) as error:
-            raise GirError(f"its text cannot be read: {' '.join(str(error).split())[:300]}") from None
+        prototext.parse(text, message, self.pool)
         return message.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
 
     def finished(self, message: Piece, name: str, as_text: bool) -> Piece:
@@ -238,14 +235,14 @@ class Messages:
             )
         if not as_text:
             return message
-        from google.protobuf import text_format
+        from gir.io import prototext
 
         parsed = parse(getattr(self, name), message)
         size = parsed.ByteSize()
         parsed.DiscardUnknownFields()
         if parsed.ByteSize() != size:
             raise GirError("the model has fields that are newer than gir, which text cannot hold; save it as binary")
-        return text_format.MessageToString(parsed, descriptor_pool=self.pool).encode()
+        return prototext.printed(parsed, self.pool)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

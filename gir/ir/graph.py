@@ -36,7 +36,8 @@ class Graph:
             raise GirError(f"graphs are nested more than {MAX_NESTING} deep")
         self.owner: Node | None = None  # The node that holds it as an attribute, or a private function's one user.
         self.nodes: dict[Node, None] = {}  # An ordered set.
-        self.inputs: list[Value] = []
+        self._inputs: list[Value] = []
+        self._dropped: dict[Value, None] = {}  # Inputs that have gone, and have yet to be taken off that list.
         self.outputs: list[Pin] = []
         self.control_outputs: list[Pin] = []  # Nodes that must run although no output needs them.
         self.captured: dict[Value, int] = {}  # Outer values read here or deeper, and how often.
@@ -51,6 +52,7 @@ class Graph:
         self._values_by_label: dict[str, Value] = {}
         self._suffixes: dict[str, int] = {}
         self._order: tuple[Node, ...] | None = None
+        self._places: dict[Node, int] | None = None  # In that order.
 
     # Looking things up
 
@@ -63,6 +65,16 @@ class Graph:
 
     def __bool__(self) -> bool:
         return True
+
+    @property
+    def inputs(self) -> list[Value]:
+        if self._dropped:  # A new list, since a caller may be going through the old one.
+            self.inputs = [value for value in self._inputs if value not in self._dropped]
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, values: list[Value]) -> None:
+        self._inputs, self._dropped = values, {}
 
     @property
     def digraph(self) -> networkx.DiGraph:
@@ -135,8 +147,14 @@ class Graph:
     def sorted(self) -> Sequence[Node]:
         """The nodes in an order in which they can run, as close to their present order as that allows."""
         if self._order is None:
-            self._order = tuple(running_order(self))
+            self._order, self._places = tuple(running_order(self)), None
         return self._order
+
+    def sorted_part(self, nodes: Iterable[Node]) -> list[Node]:
+        """Those that are its own, as `sorted` has them. It does not go through the others each time."""
+        order = self.sorted()
+        places = self._places = self._places or {node: place for place, node in enumerate(order)}
+        return sorted((node for node in nodes if node in places), key=places.__getitem__)
 
     def dangling_inputs(self) -> list[tuple[Node, str]]:
         """Each node that reads a name which nothing defines, with that name."""
@@ -174,9 +192,8 @@ class Graph:
         for value in node.outputs:
             if value.label and self._values_by_label.get(value.label) is value:
                 del self._values_by_label[value.label]
-            if (value.fed or node.op_type in self.dialect.input_op_types) and value in self.inputs:
-                self.inputs = self.inputs.copy()  # A caller may be going through the list.
-                self.inputs.remove(value)
+            if value.fed or node.op_type in self.dialect.input_op_types:
+                self._dropped[value] = None
         node.alive = False
         self._changed()
 
@@ -232,13 +249,21 @@ class Graph:
     def replace_control(self, node: Node, old: Node, new: Iterable[Node]) -> None:
         """Swap one control edge for others, without going through the rest; a NoOp may have thousands."""
         assert old.followers is not None
-        del old.followers[node]
-        added = tuple(control for control in new if node not in (control.followers or ()))
-        for control in added:
+        place = old.followers.pop(node)
+        added = tuple(control for control in dict.fromkeys(new) if node not in (control.followers or ()))
+        controls = node.controls if isinstance(node.controls, list) else list(node.controls)
+        if len(controls) > _WIDE:  # It keeps a list from now on, and only its end moves.
+            last = [] if place == len(controls) - 1 else [controls.pop()]
+            controls[place : place + 1] = last
+            moved = [*enumerate(last, place), *enumerate(added, len(controls))]
+            controls.extend(added)
+        else:
+            controls[place : place + 1] = added
+            moved = list(enumerate(controls))
+        for position, control in moved:
             control.followers = control.followers or {}
-            control.followers[node] = None
-        place = node.controls.index(old)
-        node.controls = node.controls[:place] + added + node.controls[place + 1 :]
+            control.followers[node] = position
+        node.controls = controls if len(controls) > _WIDE else tuple(controls)
         for control in added if node.edge_annotations else ():
             node.inherit_edge(control, node, old)
         self.touch(node)
@@ -266,10 +291,11 @@ class Graph:
                 value.uses[node, position] = None
                 if self.parent is not None:
                     self._capture(value, 1)
-        for control in node.controls:
+        node.controls = tuple(node.controls)  # They may have been copied from a node that keeps a list.
+        for position, control in enumerate(node.controls):
             if control.followers is None:
                 control.followers = {}
-            control.followers[node] = None
+            control.followers[node] = position
         for subgraph in node.subgraphs:
             subgraph.owner = node
 
@@ -373,7 +399,8 @@ class Graph:
 
     def move_pin(self, pin: Pin, target: Value | Node | None) -> None:
         if (node := pin.node) is not None:
-            node.pins = tuple(other for other in node.pins if other is not pin)
+            place = node.pins.index(pin)
+            node.pins = node.pins[:place] + node.pins[place + 1 :]
             if isinstance(pin.target, Value):
                 pin.graph._capture(pin.target, -1)
         pin.target = target

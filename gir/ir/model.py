@@ -141,7 +141,8 @@ class Model:
 
     def copy(self) -> Model:
         """An independent model that shares this one's tensors."""
-        twin: Model = _Cloner(in_place=False).clone(self).apply()
+        with collector_paused():
+            twin: Model = _Cloner(in_place=False).clone(self).apply()
         return twin
 
     def __copy__(self) -> Model:

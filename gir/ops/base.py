@@ -145,6 +145,10 @@ class Op:
         """Arithmetic operations, a multiply-add counting as two. Those that only move data have none."""
         return 0
 
+    def overhead(self, elements: int) -> int:
+        """At most what `evaluate` takes beyond `flops`, for so large a first operand. Folding is judged by both."""
+        return sum(part.overhead(elements) for part in vars(self).values() if isinstance(part, Op))
+
     def permuted(self, perm: Perm, *operands: Any, **_: Any) -> Permuted | None:
         """The same computation on data that has been transposed by `perm`, if there is one."""
         return None

@@ -44,8 +44,6 @@ _WHOLE_WEIGHT = 1 << 7  # Of an interpolation.
 class OnLevels(Op):
     """Its results are levels, and the two ends of their range."""
 
-    foldable = False
-
     def levels_type(self, *operands: Any) -> Any:
         return Type(operands[0].dtype, operands[0].shape)
 

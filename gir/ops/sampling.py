@@ -21,6 +21,7 @@ from gir.ops.base import Lane, Op
 from gir.ops.elementwise.base import as_dtype, at_least_single
 from gir.ops.resize import interpolation_weight
 from gir.ops.spatial import to_channels_first, to_channels_last
+from gir.sizes import Dim
 
 if TYPE_CHECKING:
     from gir.ir.node import Value
@@ -119,6 +120,9 @@ class RoiAlign(Sampling):
 
     def infer(self, x: Value, boxes: Value, which: Value) -> Type:
         return Type(x.dtype, (boxes.dims[0], x.dims[1], *self.bins))
+
+    def flops(self, result: Value, *operands: Any) -> Dim:
+        return 8 * max(self.samples, 1) ** 2 * math.prod(result.dims)
 
     def _sample(self, x: Any, boxes: Any, which: Any) -> Any:
         require(self.samples, "its number of samples depends on the boxes")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from gir.dialects.nesting import nesting_of
+from gir.ir import checker
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Origin, Pin, Value
 from gir.ir.traversal import descendants
@@ -85,7 +86,9 @@ class Changes(Builder):
         """Have the readers of `old`, or just these, read `new`. Names and pins stay, so an output is not affected."""
         new, chosen = self.adopt(new), list(old.uses if uses is None else uses)
         for reader, position in chosen:
-            self.new_inputs.setdefault(reader, list(reader.inputs))[position] = new
+            if reader not in self.new_inputs:
+                self.new_inputs[reader] = list(reader.inputs)
+            self.new_inputs[reader][position] = new
         self.redirections.append((old, new))
         self.loose += [old.node, new.node] if chosen else []
         self.steps.append(lambda: old.node.graph.redirect(old, new, [use for use in chosen if use in old.uses]))
@@ -93,7 +96,9 @@ class Changes(Builder):
     def hand_over(self, node: Node, heirs: Sequence[Node]) -> None:
         """Have whatever waits for the node wait for these in its place."""
         for follower in node.followers or ():
-            self.new_controls.setdefault(follower, list(follower.controls)).extend(heirs)
+            if follower not in self.new_controls:  # Only a check needs those that it has, and they may be thousands.
+                self.new_controls[follower] = list(follower.controls) if checker.strict or not self.is_proven else []
+            self.new_controls[follower] += heirs
 
         def step() -> None:
             self.affected += node.followers or ()

@@ -18,6 +18,7 @@ ORDER = (
     "remove_control_edges",
     "strip_debug",
     "remove_dropout",
+    "remove_zero_states",
     "logic",
     "fuse_normalizations",
     "fuse_products",
