@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from gir.dialects.tf.dialect import tf
@@ -37,12 +38,16 @@ def _encode_function(name: str, body: Graph, add_shapes: bool) -> Piece:
     envelope = body.envelope or FunctionEnvelope()
     shell: Shell = envelope.shell
 
+    @cache  # A node may have thousands of results.
+    def labels_of(node: Node) -> Sequence[str]:
+        signature = tf.signature_in(body, node.op_type)
+        return envelope.port_labels.get(node) or (signature.output_labels(node.attrs) if signature else [])
+
     def spell(value: Value) -> str:
         node = value.node
         if node.domain == STRUCTURAL:
             return node.name
-        signature = tf.signature_in(body, node.op_type)
-        labels = envelope.port_labels.get(node) or (signature.output_labels(node.attrs) if signature else [])
+        labels = labels_of(node)
         return f"{node.name}:{labels[value.index] if value.index < len(labels) else f'output:{value.index}'}"
 
     if body.edited or shell.message.signature.name != name:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gir.dtypes import DType
 from gir.errors import MISFIT, Decline, require
 from gir.ir.attributes import comparable
 from gir.ir.tensor import Array, Tensor
-from gir.ir.types import Kind, Type
+from gir.ir.types import Kind, Shape, Type
 from gir.ops.base import Op
 from gir.ops.movement import Movement
 from gir.ops.sources import Identity
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gir.ir.node import Node, Value
 
 GROWTH_ALLOWANCE = 32 << 10  # Bytes that one fold may add to a file.
+_WORK_ALLOWANCE = 1 << 24  # Operations that any fold may take, even during inference.
+_WORK_PER_ELEMENT = 4096  # And more for each that it reads, which is enough for products of weights.
 _EAGER_ELEMENTS = 1024  # Results up to this size are computed during inference.
 _MAX_SYMBOLIC_ELEMENTS = 64
 _MAX_LAZY_DEPTH = 16
@@ -45,7 +47,12 @@ def _as_type(result: Any, kind: Type) -> Any:
 
 
 def fold(
-    op: Op, operands: Sequence[Value | None], types: Sequence[Type], max_bytes: int, node: Node | None = None
+    op: Op,
+    operands: Sequence[Value | None],
+    types: Sequence[Type],
+    max_bytes: int,
+    node: Node | None = None,
+    work_per_element: int = _WORK_PER_ELEMENT,
 ) -> list[Tensor]:
     """The results of a pure operator on constants, if they take at most `max_bytes`. Large ones are left lazy.
 
@@ -62,6 +69,8 @@ def fold(
         require(sum(tensor.size for tensor in tensors if tensor) <= 16 * _EAGER_ELEMENTS, "its size is not known")
     size = sum(kind.dtype.nbytes(math.prod(shape or ())) for kind, shape in zip(types, shapes, strict=True))
     require(size <= max_bytes, "its result would make the file larger")
+    if types and shapes[0] is not None:
+        _require_affordable(op, operands, types[0], work_per_element)
 
     if len(types) == 1 and (shape := shapes[0]) is not None and tensors and (first := tensors[0]) is not None:
         if op.keeps_bytes and first.size == math.prod(shape):
@@ -81,6 +90,22 @@ def fold(
     require(sum(tensor.nbytes for tensor in results) <= max_bytes, "its result would make the file larger")
     require(not any(t.type.contradicts(kind) for t, kind in zip(results, types, strict=False)), "it is ill-typed")
     return results
+
+
+def _require_affordable(op: Op, operands: Sequence[Value | None], kind: Type, work_per_element: int) -> None:
+    read = [operand.tensor.size for operand in operands if operand and operand.tensor]
+    try:
+        work = op.overhead(read[0]) + op.flops(cast("Value", _Result(kind.shape or ())), *operands)
+    except (Decline, IndexError, *MISFIT):
+        return
+    is_dear = isinstance(work, int) and work > _WORK_ALLOWANCE + work_per_element * sum(read)
+    require(not is_dear, "computing it would take too long")
+
+
+class _Result(NamedTuple):
+    """All that `Op.flops` asks about a result, which has no `Value` yet."""
+
+    dims: Shape
 
 
 def _flushed(arrays: Sequence[Any]) -> list[Any]:
@@ -121,7 +146,7 @@ def propagate(op: Op, operands: Sequence[Value | None], outputs: Sequence[Value]
         elif constant:
             types = [value.type for value in outputs]
             limit = 1 << 62 if isinstance(op, Identity) else 8 * _EAGER_ELEMENTS
-            for value, tensor in zip(outputs, fold(op, operands, types, limit, outputs[0].node), strict=False):
+            for value, tensor in zip(outputs, fold(op, operands, types, limit, outputs[0].node, 0), strict=False):
                 value._type, value._tensor, value._entries = tensor.type, tensor, None
         elif (sized or op.symbolic) and all(_is_small(value.type) for value in outputs):
             results = op.evaluate_sizes(*[operand and _as_sizes(operand, op.modular) for operand in operands])

@@ -35,7 +35,7 @@ class _Interpreter:
     ) -> list[Any]:
         if graph not in self._plans:
             needed = needed_for([*fetches, *effects], values)
-            nodes = [node for node in graph.sorted() if node in needed]
+            nodes = graph.sorted_part(needed)
             self._plans[graph] = nodes, any(isinstance(node.op, Dataflow) for node in nodes)
         nodes, has_dataflow = self._plans[graph]
         if has_dataflow:

@@ -187,8 +187,8 @@ class Node:
         self.device = device
         self.inputs: Sequence[Value | None] = tuple(inputs)  # None is an optional input left out.
         self.outputs = [Value(self, 0)] if outputs == 1 else [Value(self, index) for index in range(outputs)]
-        self.controls: tuple[Node, ...] = ()  # Nodes that must run first.
-        self.followers: dict[Node, None] | None = None  # Nodes that have this one among their controls.
+        self.controls: Sequence[Node] = ()  # Nodes that must run first.
+        self.followers: dict[Node, int] | None = None  # Nodes that have this one among their controls, and where.
         self.pins: tuple[Pin, ...] = ()  # Pins on this node or its values.
         self.colocation: tuple[Pin, ...] = ()  # Pins that this node holds on those it must be placed with.
         self.subgraphs: tuple[Graph, ...] = ()  # The graphs among its attributes.

@@ -20,6 +20,7 @@ from gir.rewrite.trace import Trace
 from gir.targets import Target
 
 _WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
+_MAX_COUNTED = 64  # Results of one node, whose readers are counted after each change.
 _REWRITES_PER_NODE = 100  # Beyond this, rules are undoing each other.
 
 
@@ -235,7 +236,7 @@ class _Worklist:
         self.wake(source for source in edit.relieved if source._op.bodies)  # A result may now be dropped.
         for source in edit.relieved:
             # Its last reader may now match a pattern that wants it alone.
-            if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:
+            if source.alive and sum([len(value.uses) for value in source.outputs[:_MAX_COUNTED]]) <= 1:
                 self.wake(source.successors())
         self._queue.extendleft(reversed(edit.added))
         self._queued.update(edit.added)

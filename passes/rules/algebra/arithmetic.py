@@ -9,6 +9,7 @@ from gir.errors import require
 from gir.ir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
+from gir.ops.convolution import BiasAdd
 from gir.ops.elementwise import Abs, Add, Div, Mul, Neg, Pow, Reciprocal, Sqrt, Square, Sub
 from gir.passes.manager.registry import RuleSet
 from gir.passes.rules.algebra.zeros import may_be_negative_zero, sign_of_zero_shows
@@ -49,6 +50,13 @@ def drop_neutral_operand(b: Edit, node: Node, op: Op, x: Value, c: Value) -> Val
     if adds_positive_zero and x.dtype.is_float and may_be_negative_zero(x) and sign_of_zero_shows(node.output):
         require_exact(b, x, "the sign of a zero")
     return unbroadcast(x, c)
+
+
+@neutral_operands.rule(BiasAdd.of("x", const("c").where(lambda c: uniform_value(c) == 0)))
+def drop_zero_bias(b: Edit, node: Node, x: Value) -> Value:
+    if x.dtype.is_float and may_be_negative_zero(x) and sign_of_zero_shows(node.output):
+        require_exact(b, x, "the sign of a zero")
+    return x
 
 
 @neutral_operands.rule(any_of(_ABSORBING, "x", _SPECIAL))

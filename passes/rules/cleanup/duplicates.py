@@ -9,6 +9,7 @@ from gir import dtypes
 from gir.ir.attributes import comparable
 from gir.ir.node import Node, Value
 from gir.ops.base import Effect, Opaque
+from gir.ops.sources import Identity
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
 from gir.rewrite.patterns import Search
@@ -46,6 +47,8 @@ def _earlier_twin(node: Node, seen: dict[Any, Any]) -> dict[str, Any] | None:
 
 @merge_duplicates.rule(Search(_earlier_twin))
 def merge_duplicate(b: Edit, node: Node, twin: Node) -> list[Value] | None:
+    if isinstance(node.op, Identity) and all(any(pin.fixed for pin in one.pins) for one in (node, twin)):
+        return None  # Each bears a name. One would become an Identity of the other, and many a chain, link by link.
     # An output that ONNX leaves unnamed is not computed.
     if any(value.used and other.label == "" for value, other in zip(node.outputs, twin.outputs, strict=True)):
         return None
