@@ -28,9 +28,8 @@ if TYPE_CHECKING:
     from gir.targets.devices import LayoutRule
 
 _RULE = "layout"
-_MAX_ROUNDS = (
-    8  # Two is usual. A chain of regions halves with each, and unknown sizes could mislead the costs for ever.
-)
+# Two is usual. A chain of regions halves with each, and unknown sizes could mislead the costs for ever.
+_MAX_ROUNDS = 8
 
 
 separate_shapes = RuleSet(

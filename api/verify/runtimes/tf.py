@@ -10,9 +10,12 @@ from gir.api.verify.runtimes import Check, RealRuntime, refusal
 from gir.dialects.tf.format import references
 from gir.dialects.tf.format.envelope import tags_of
 from gir.dialects.tf.ops import state
+from gir.dialects.tf.outputs import file_writers
+from gir.errors import GirError
 from gir.io import formats
 from gir.ir.model import Model
 from gir.ir.node import Value
+from gir.ir.traversal import needed_for
 from gir.passes.tf.state import saver
 from gir.passes.tf.state.initializers import Initializers
 
@@ -23,6 +26,12 @@ class TensorFlow(RealRuntime):
     _file: engines.Loading
 
     def _prepare(self, model: Model, fed: Collection[Value], fetched: Collection[Value]) -> None:
+        writers = file_writers(model.graph)
+        if writers and (run := needed_for(fetched, set(fed)).intersection(writers)):
+            raise GirError(
+                f"running the model would write a file, at {min(node.name for node in run)!r}; "
+                "choose what is to run with --signature or --outputs"
+            )
         format = formats.named(model.format.removesuffix("_text"))
         if format.message == "GraphDef" and model.checkpoint is not None:
             format = formats.named("saved_model")

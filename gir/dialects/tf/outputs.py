@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from gir import dtypes
+from gir.dialects.nesting import nesting_of
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Value
 from gir.ir.traversal import ancestors, reach
@@ -21,8 +23,9 @@ _SCOPES = (
 _CHORE_NAME = rf"(^|/)({_SCOPES})(_\d+)?/|^saver_filename$"
 _CHORE_OP_TYPE = r"^Assign|Apply[A-Z]|^Assert$|^Scatter(Add|Sub|Update)$|Initialized|Summary|CrossEntropy"
 _LAYER = "MatMul|Conv|Gather|Einsum|LSTM|GRU"
-# Sinks that lead here are a training graph's housekeeping, and running them would change files or variables.
-_HOUSEKEEPING = ("Save", "Restore", "MergeV2Checkpoints", "WriteFile", "Assign", "Apply", "ResourceApply")
+# Sinks that lead here are a training graph's housekeeping, and running them would change variables.
+_HOUSEKEEPING = ("Restore", "Assign", "Apply", "ResourceApply")
+_WRITES_FILES = re.compile(r"Save|MergeV2Checkpoints|WriteFile|Create\w+Writer|\w*DatasetToTFRecord|SnapshotDataset")
 
 
 def is_chore(node: Node) -> bool:
@@ -62,9 +65,21 @@ def likely_outputs(graph: Graph) -> list[Value]:
 
 def answers_among(graph: Graph, pinned: Collection[Value]) -> list[Value]:
     housekeeping = _downstream(node for node in graph.nodes if node.op_type.startswith(_HOUSEKEEPING))
+    housekeeping.update(reach(file_writers(graph), Node.successors))  # A saver's result only waits for its writer.
     candidates = pinned or [value for node in graph.sinks() for value in node.outputs]
     values = [value for value in candidates if value.node not in housekeeping and holds_numbers(value)]
     return [value for value in values if not isinstance(value.op, Constant | Input)] or values
+
+
+def file_writers(graph: Graph) -> list[Node]:
+    """Its nodes that write a file when they run, themselves or in a function."""
+    model, callers = graph.model, defaultdict(list)
+    named_by = nesting_of(model).functions_named_by
+    for node in model.nodes() if model.functions else ():
+        for name in named_by(node):
+            callers[model.functions.get(name)].append(node)
+    writers = (node for node in model.nodes() if _WRITES_FILES.match(node.op_type))
+    return [node for node in reach(writers, lambda node: callers.pop(node.graph, ())) if node.graph is graph]
 
 
 def holds_numbers(value: Value) -> bool:

@@ -103,3 +103,28 @@ def test_two_keys_for_one_tensor_get_one_array(tmp_path):
         x = tf.placeholder(np.float32, [None], name="x")
         tf.saved_model.simple_save(session, str(tmp_path / "saved"), {"a": x, "b": x}, {"y": tf.sin(x)})
     assert gir.verify(tmp_path / "saved", gir.convert(gir.load(tmp_path / "saved"), "onnx"))
+
+
+@pytest.mark.parametrize("source", ["metagraph", "saved_model"])
+def test_the_saver_is_not_run(sources, source, tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    assert job("convert", sources, source, "metagraph", tmp_path)[0] == 0
+    assert not list(here.iterdir())
+
+
+def test_a_signature_that_writes_a_file_is_refused(tmp_path):
+    tf, module = tensorflow(), tensorflow().Module()
+    log = tmp_path / "log"
+
+    @tf.function(input_signature=[tf.TensorSpec([2])])
+    def logged(x):
+        tf.io.write_file(str(log), "ran")
+        return x + 1
+
+    plain = tf.function(lambda x: x + 1, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, str(tmp_path / "m"), {"logged": logged, "plain": plain})
+    with pytest.raises(gir.GirError, match="would write a file"):
+        gir.verify(tmp_path / "m", tmp_path / "m")
+    assert gir.verify(tmp_path / "m", tmp_path / "m", signatures=["plain"])
+    assert not log.exists()
