@@ -1,6 +1,7 @@
 """`--verify` between every two formats, on ONNX Runtime and TensorFlow."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from gir.cli.main import dispatch
 from gir.io.formats import FORMATS
 
 WEIGHTS = random(3, 4)
+RUNTIMES = {"onnx": "ONNX Runtime", "tf": "TensorFlow", "tflite": "LiteRT"}
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +41,7 @@ def sources(tmp_path_factory):
             builder = tf.saved_model.Builder(paths[f"saved_model{suffix}"])
             builder.add_meta_graph_and_variables(session, ["serve"], signatures, saver=saver)
             builder.save(as_text)
+    Path(paths["tflite"]).write_bytes(tf.lite.TFLiteConverter.from_saved_model(paths["saved_model"]).convert())
     with_values = ["--checkpoint", checkpoint]
     return {name: [path, *with_values * name.startswith("metagraph")] for name, path in paths.items()}
 
@@ -55,7 +58,7 @@ def test_converting(sources, source, target, tmp_path, capsys):
     status, output = job("convert", sources, source, target, tmp_path)
     report = capsys.readouterr().err
     assert status == 0 and output.exists(), report
-    runtimes = dict.fromkeys({"onnx": "ONNX Runtime", "tf": "TensorFlow"}[FORMATS[f].dialect] for f in (source, target))
+    runtimes = dict.fromkeys(RUNTIMES[FORMATS[f].dialect] for f in (source, target))
     assert "the same answers on 3 sample(s)" in report
     assert f"run by {' and '.join(runtimes)}, optimizer off and on" in report
 
@@ -76,8 +79,8 @@ def test_a_fault_in_writing_is_caught(sources, source, target, tmp_path, capsys,
         if written:  # The result is written first, and the original after it.
             return model, notes
         written.append(format.name)
-        for node in [node for node in model.nodes() if node.op_type == "Tanh"]:
-            node.graph.set_op_type(node, "Sin")
+        for node in [node for node in model.nodes() if node.op_type in ("Tanh", "TANH")]:
+            node.graph.set_op_type(node, {"Tanh": "Sin", "TANH": "SIN"}[node.op_type])
         return model, notes
 
     translated, written = saving._translated, []
