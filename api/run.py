@@ -34,11 +34,14 @@ def run(model: Model, feeds: Mapping[str, Any], outputs: Sequence[str] = (), **k
     needed = [name for name in feeds if name not in declared or name in inputs or model.graph.find_value(name)]
     fed = {inputs.get(name) or model.graph.value(name): feeds[name] for name in needed}
     fetched = {name: model.graph.value(name) for name in outputs} or fetched
-    results = interpreter.run(model.graph, {value: _checked(value, fed[value]) for value in fed}, [*fetched.values()])
+    results = interpreter.run(
+        model.graph, {value: checked_feed(value, fed[value]) for value in fed}, [*fetched.values()]
+    )
     return dict(zip(fetched, results, strict=True))
 
 
-def _checked(value: Value, data: Any) -> Any:
+def checked_feed(value: Value, data: Any) -> Any:
+    """The data as the input takes it, or a refusal."""
     if value.type.kind is not Kind.TENSOR or value.dtype is dtypes.unknown:
         return data
     try:

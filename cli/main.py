@@ -21,6 +21,7 @@ COMMANDS = {
     "optimize": "freeze, inline, prune, fold, simplify and fuse",
     "convert": "copy within a framework's formats, or translate between TensorFlow and ONNX",
     "freeze": "turn variables into constants, and nothing else",
+    "quantize": "compute with fewer bits, within an error that you choose",
     "compose": "join two models into one",
     "transform": "run a Graph Transform Tool command line",
     "summarize": "list a model's inputs, outputs, weights and operators",
@@ -116,7 +117,7 @@ def _run(command: ModuleType, args: argparse.Namespace) -> int | None:
 def _as_process(command: Callable[[list[str]], int]) -> None:
     """Run a command with the settings that suit a short process, but not a library."""
     gc.disable()  # Scanning a large graph for cycles would only cost time.
-    if sys.argv[1:2] != ["run"]:
+    if sys.argv[1:2] not in (["run"], ["quantize"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while numpy starts.
     # Results that a closed standard output cannot take are an error. Its number must not go to another file.
     sys.stdout = sys.stdout or open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115

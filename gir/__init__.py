@@ -32,6 +32,8 @@ _HOMES = {
     "gir.api.optimize": ["optimize"],
     "gir.api.partition": ["Partition", "partition"],
     "gir.passes.manager.plugins": ["load_plugins"],
+    "gir.api.quantization.driver": ["quantize"],
+    "gir.api.quantization.report": ["Quantization"],
     "gir.api.reports.page": ["write_report"],
     "gir.api.run": ["run"],
     "gir.api.subgraphs": ["extract", "splice"],

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gir.errors import Decline, GirError
 from gir.evaluate import folding
@@ -15,59 +15,108 @@ from gir.ir.traversal import needed_for
 from gir.ops.base import Opaque
 from gir.ops.control import Nested
 from gir.ops.dataflow import Dataflow
-from gir.ops.sources import Input
+from gir.ops.sources import Constant, Input
 
 _MAX_CALL_DEPTH = 64
 
 
 def run(graph: Graph, feeds: Mapping[Value, Any], fetches: Sequence[Value]) -> list[Any]:
     """Compute the fetched values from the fed ones."""
-    return _Interpreter().run(graph, dict(feeds), fetches, ())
+    return Interpreter().run(graph, [feeds], fetches)[0]
 
 
-class _Interpreter:
+class _Plan(NamedTuple):
+    nodes: list[Node]
+    dying: dict[Node, list[Value]] | None  # What nothing needs after each node. None for TF1 control flow.
+
+
+class Interpreter:
+    """Runs several sets of feeds abreast, so that a weight is read once for them all.
+
+    A weight is in memory only while its reader runs, and a result until its last reader has. Subclass it to watch.
+    """
+
     def __init__(self) -> None:
-        self._plans: dict[Graph, tuple[list[Node], bool]] = {}  # A loop's body is planned once.
+        self._plans: dict[Graph, _Plan] = {}  # A loop's body is planned once.
         self._depth = 0
 
-    def run(
-        self, graph: Graph, values: MutableMapping[Value, Any], fetches: Sequence[Value], effects: Iterable[Node]
-    ) -> list[Any]:
+    def run(self, graph: Graph, feeds: Sequence[Mapping[Value, Any]], fetches: Sequence[Value]) -> list[list[Any]]:
+        """The fetched values of each run. All feed the same values."""
+        self._plans.pop(graph, None)
+        return self._run(graph, [*map(dict, feeds)], fetches, ())
+
+    def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
+        """A node's results in each run, from its operands in each. Branches and loops come here node by node."""
+        if (
+            len(operands) > 1
+            and node.pure
+            and all(x is y for row in operands for x, y in zip(row, operands[0], strict=True))
+        ):
+            return [self.evaluate(node, operands[0])] * len(operands)
+        return [self.evaluate(node, arrays) for arrays in operands]
+
+    def evaluate(self, node: Node, arrays: list[Any]) -> list[Any]:
+        if isinstance(node.op, Opaque):
+            raise Decline(node.op.reason)
+        return folding.evaluate(node.op, arrays, [value.type for value in node.outputs])
+
+    def _run(
+        self, graph: Graph, runs: list[dict[Value, Any]], fetches: Sequence[Value], effects: Iterable[Node]
+    ) -> list[list[Any]]:
         if graph not in self._plans:
-            needed = needed_for([*fetches, *effects], values)
-            nodes = [node for node in graph.sorted() if node in needed]
-            self._plans[graph] = nodes, any(isinstance(node.op, Dataflow) for node in nodes)
-        nodes, has_dataflow = self._plans[graph]
-        if has_dataflow:
-            return run_dataflow(nodes, values, fetches, self._execute)
+            self._plans[graph] = _plan(graph, needed_for([*fetches, *effects], runs[0]), fetches)
+        nodes, dying = self._plans[graph]
+        if dying is None:
+            return [run_dataflow(nodes, own, fetches, lambda node, x: self._execute(node, [x])[0]) for own in runs]
         for node in nodes:
-            for value, result in zip(node.outputs, self._execute(node, values), strict=False):
-                values.setdefault(value, result)
-        return [values[value] for value in fetches]
+            for values, results in zip(runs, self._execute(node, runs), strict=True):
+                for value, result in zip(node.outputs, results, strict=False):
+                    values.setdefault(value, result)
+                for value in dying.get(node, ()):
+                    values.pop(value, None)
+        return _read(fetches, runs)
 
     def _call(self, outer: Mapping[Value, Any], body: Graph, arguments: Sequence[Any]) -> list[Any]:
         if self._depth == _MAX_CALL_DEPTH:
             raise Decline(f"calls nest more than {_MAX_CALL_DEPTH} deep")
-        values = {value: outer[value] for value in body.captured} | dict(zip(body.inputs, arguments, strict=True))
+        values = {value: outer[value] for value in body.captured if value in outer}
+        values |= zip(body.inputs, arguments, strict=True)
         self._depth += 1
         try:
             effects = [pin.node for pin in body.control_outputs if pin.node]
-            return self.run(body, values, [pin.value for pin in body.outputs], effects)
+            return self._run(body, [values], [pin.value for pin in body.outputs], effects)[0]
         finally:
             self._depth -= 1
 
-    def _execute(self, node: Node, values: Mapping[Value, Any]) -> list[Any]:
+    def _execute(self, node: Node, runs: Sequence[Mapping[Value, Any]]) -> list[list[Any]]:
         op = node.op
         try:
-            if isinstance(op, Opaque):
-                raise Decline(op.reason)
-            arrays = [value and (values[value] if value in values else value.array()) for value in node.operands]
+            operands = _read(node.inputs if isinstance(op, Opaque) else node.operands, runs)
             if isinstance(op, Input):
-                if not arrays:
+                if not node.operands:
                     raise GirError(f"the input {node.output.name!r} needs a value")
-                return arrays
+                return operands
             if isinstance(op, Nested):
-                return op.run(partial(self._call, values), *arrays)
-            return folding.evaluate(op, arrays, [value.type for value in node.outputs])
+                return [op.run(partial(self._call, own), *arrays) for own, arrays in zip(runs, operands, strict=True)]
+            return self.step(node, operands)
         except (Decline, ValueError, IndexError, ArithmeticError) as reason:
             raise GirError(f"cannot run {node!r}: {reason}") from reason
+
+
+def _read(wanted: Sequence[Value | None], runs: Sequence[Mapping[Value, Any]]) -> list[list[Any]]:
+    constants = {value: value.array() for value in wanted if value is not None and value not in runs[0]}
+    return [[value and (values[value] if value in values else constants[value]) for value in wanted] for values in runs]
+
+
+def _plan(graph: Graph, needed: set[Node], fetches: Sequence[Value]) -> _Plan:
+    nodes = [node for node in graph.sorted() if node in needed]
+    if any(isinstance(node.op, Dataflow) for node in nodes):
+        return _Plan(nodes, None)
+    nodes = [node for node in nodes if not (isinstance(node.op, Constant) and node.output.tensor is not None)]
+    last = {value: node for node in nodes for value in (*node.outputs, *node.reads(), *node.operands) if value}
+    for value in fetches:
+        last.pop(value, None)
+    dying: dict[Node, list[Value]] = {}
+    for value, node in last.items():
+        dying.setdefault(node, []).append(value)
+    return _Plan(nodes, dying)

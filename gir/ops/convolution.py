@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from gir.ir.node import Value
     from gir.ops.rows import Rows
     from gir.rewrite.builder import Builder
+
+_MAX_PATCH_BYTES = 64 << 20  # A larger image is convolved one position of the window at a time.
 
 
 class Weights(enum.Enum):
@@ -117,6 +120,9 @@ def _mix_channels(x: Array, w: Array) -> Array:
     """Multiply the last axis of x by weights that are [groups, inputs, outputs]."""
     groups, inputs, _ = w.shape
     if inputs == 1:
+        if w.shape[-1] == 1:
+            scaled: Array = x * w[:, 0, 0]  # It keeps the order that x has in memory.
+            return scaled
         product = x[..., None] * w[:, 0]
     else:
         product = (x.reshape(-1, groups, inputs).swapaxes(0, 1) @ w).swapaxes(0, 1)
@@ -136,15 +142,45 @@ class Conv(Convolution):
         return Type(x.dtype, self.join(batch, channels, self.result_space(space, kernel)))
 
     def evaluate(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        x = self.channels_to_end(at_least_single(x))
-        channels, inputs, kernel = self.filter_dims(w.shape)
-        w = self._by_group(w, x.shape[-1] // inputs)
-        counts = self.result_space(x.shape[1:-1], kernel)
-        result = np.zeros((len(x), *counts, channels), x.dtype)
-        x = np.pad(x, [(0, 0), *self.pads(x.shape[1:-1], kernel), (0, 0)])
-        for position, index in self.taps(kernel, counts) if result.size else ():
-            result += _mix_channels(x[index], w[position])
-        return self.channels_from_end(result if bias is None else result + bias)
+        x, (channels, inputs, kernel) = at_least_single(x), self.filter_dims(w.shape)
+        batch, width, space = self.split(x.shape)
+        counts, groups = self.result_space(space, kernel), width // inputs
+        result = np.zeros(self.join(batch, channels, counts), x.dtype)
+        windows = self.windows(x, kernel) if result.size else []
+        if windows and inputs > 1 and windows[0][0].nbytes * len(windows) <= _MAX_PATCH_BYTES:
+            for image, out in enumerate(result):
+                self._multiply_patches([window[image] for window in windows], w, groups, out)
+        else:
+            matrices = self._by_group(w, groups).reshape(math.prod(kernel), groups, inputs, channels // groups)
+            total = self.channels_to_end(result)
+            for window, matrix in zip(windows, matrices, strict=False):
+                total += _mix_channels(self.channels_to_end(window), matrix)
+        if bias is not None:
+            result += self.per_channel(bias, result.ndim)
+        return result
+
+    def windows(self, x: Array, kernel: Sequence[int]) -> list[Array]:
+        """For each position in the window, a view of the elements that it meets."""
+        space = self.split(x.shape)[2]
+        if any(map(any, pads := self.pads(space, kernel))):
+            x = np.pad(x, self.join((0, 0), (0, 0), pads))
+        taps = self.taps(kernel, self.result_space(space, kernel))
+        return [x[self.join(index[0], index[0], index[1:])] for _, index in taps]
+
+    def _multiply_patches(self, windows: list[Array], w: Array, groups: int, out: Array) -> None:
+        """One image as a single product, in the order that spares the usual weights of its layout a transposition."""
+        taps = len(windows)
+        if self.channels_last:
+            patches = np.stack(windows, -2) if taps > 1 else windows[0]
+            patches = patches.reshape(-1, taps, groups, patches.shape[-1] // groups).transpose(2, 0, 1, 3)
+            matrices = np.moveaxis(self._by_group(w, groups), -3, 0).reshape(groups, -1, out.shape[-1] // groups)
+            by_group = out.reshape(patches.shape[1], groups, -1).swapaxes(0, 1)
+            np.matmul(patches.reshape(*patches.shape[:2], -1), matrices, out=by_group)
+        else:
+            patches = (np.stack(windows, 1) if taps > 1 else windows[0]).reshape(groups, -1, out[0].size)
+            w = at_least_single(w if self.weights is Weights.OIHW else np.moveaxis(w, (-1, -2), (0, 1)))
+            matrices = w.reshape(groups, -1, patches.shape[1])
+            np.matmul(matrices, patches, out=out.reshape(groups, -1, patches.shape[2]))
 
     def flops(self, result: Value, x: Value, w: Value, bias: Value | None = None) -> Dim:
         return self._flops(result, w) + (sizes.product(result.dims) if bias else 0)

@@ -66,7 +66,10 @@ class Product(Op):
 
     def evaluate(self, a: Array, b: Array) -> Any:
         a, b = at_least_single(a), at_least_single(b)
-        return (a.swapaxes(-1, -2) if self.transpose_a else a) @ (b.swapaxes(-1, -2) if self.transpose_b else b)
+        a, b = a.swapaxes(-1, -2) if self.transpose_a else a, b.swapaxes(-1, -2) if self.transpose_b else b
+        if a.ndim > b.ndim == 2 and a.size:  # numpy would call BLAS once for each matrix of the stack.
+            return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+        return a @ b
 
     def flops(self, result: Value, a: Value, b: Value, c: Value | None = None) -> Dim:
         depth = a.dims[-2 if self.transpose_a else -1]

@@ -39,6 +39,7 @@ class Profile(NamedTuple):
     layouts: tuple[LayoutRule, ...] = ()
     operators: frozenset[str] | None = None  # What it runs; None for every operator that gir models.
     dtypes: frozenset[DType] | None = None
+    int8_saturates: bool = True  # Whether a CPU adds pairs of 8-bit products in 16 bits, as x86 without VNNI does.
 
     def rate(self, dtype: DType, matrix: bool) -> float:
         """Peak operations a second. A type without a figure runs at float32's general rate."""
@@ -131,6 +132,11 @@ def _text(key: str, value: Any) -> str:
     return str(value)
 
 
+def _flag(key: str, value: Any) -> bool:
+    _expect(isinstance(value, bool), key, "true or false", value)
+    return bool(value)
+
+
 def _rate(key: str, value: Any) -> float:
     is_rate = type(value) in (int, float) and 1 <= value <= _MAX_RATE
     _expect(is_rate, key, f"a positive number from 1 to {_MAX_RATE:g}", value)
@@ -180,4 +186,5 @@ _PROFILE_FIELDS = {
     "layouts": _rules,
     "operators": _names,
     "dtypes": _dtypes,
+    "int8_saturates": _flag,
 }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Container
+
 import numpy as np
 
 from gir import dtypes
@@ -41,11 +43,18 @@ def lower_precision(context: Context) -> None:
     constant outside the narrow type's range, one that computes an angle, and one that the target cannot run in that
     type.
     """
-    name = context.options.dtype
-    if name is None:
-        return
-    angles = _angles(context.model)
-    lowerable = Op.of(...).where(lambda x: (x.op.is_layer or x.op.safe_in_half) and x.node not in angles)
+    if context.options.dtype is not None:
+        lower(context)
+
+
+def lower(context: Context, kept: Collection[Node] = (), measured: Container[Node] = ()) -> None:
+    """The `kept` nodes stay in float32. For the `measured` ones, it is known that tiny constants do no harm."""
+
+    def lower_operator(b: Edit, node: Node, op: Op) -> list[Value] | None:
+        return _lowered(b, node, op, node in measured)
+
+    name, staying = context.options.dtype, _angles(context.model).union(kept)
+    lowerable = Op.of(...).where(lambda x: (x.op.is_layer or x.op.safe_in_half) and x.node not in staying)
     context.rewrite(casts, merge_duplicates, Rule(lowerable, lower_operator))
     context.rewrite(Rule(Search(might_fold), narrow_weight))
     remove_unneeded(context.model)
@@ -63,7 +72,7 @@ def _angles(model: Model) -> set[Node]:
     return set(reach(angles, lambda x: floats(x) if x.op.safe_in_half or isinstance(x.op, Cast | Identity) else ()))
 
 
-def lower_operator(b: Edit, node: Node, op: Op) -> list[Value] | None:
+def _lowered(b: Edit, node: Node, op: Op, may_underflow: bool) -> list[Value] | None:
     narrow = dtypes.named(b.options.dtype or "")
     floats = [x for x in node.operands if x is not None and x.dtype is dtypes.float32]
     if not floats or not node.pure:
@@ -75,7 +84,7 @@ def lower_operator(b: Edit, node: Node, op: Op) -> list[Value] | None:
             return None
         require(not isinstance(op, ops.Mul) or node.operands[0] is not node.operands[1], "a square may overflow")
         require(not isinstance(op, ops.Div) or node.operands[1] not in computed, "a quotient may overflow")
-    lowered = {x: _narrowed(b, x, narrow) for x in floats}
+    lowered = {x: _narrowed(b, x, narrow, may_underflow) for x in floats}
     results = b.results(op, *(lowered.get(x, x) for x in node.operands))
     return [ops.as_dtype(b, new, old.dtype) for old, new in zip(node.outputs, results, strict=False)]
 
@@ -90,15 +99,15 @@ def _before_widening(x: Value, narrow: DType) -> Value | None:
     return source if source is not None and source.dtype is narrow else None
 
 
-def _narrowed(b: Edit, x: Value, narrow: DType) -> Value:
+def _narrowed(b: Edit, x: Value, narrow: DType, may_underflow: bool) -> Value:
     require(not isinstance(x.op, Dequantize | Simulated | RangeDequantize), "it is part of a quantized computation")
     if isinstance(x.op, Transpose | Reshaping) and x.node.pure and _is_shared_weight(x.node.operands[0]):
         weight, *others = x.node.operands
-        return _unfolded(b, x.op, _narrowed(b, weight, narrow), *others)
+        return _unfolded(b, x.op, _narrowed(b, weight, narrow, may_underflow), *others)
     if x.tensor is not None:
         peak = _largest_finite_magnitude(x)
         require(peak <= ops.finite_range(narrow)[1], "a constant would overflow")
-        require(peak == 0 or peak >= _SMALLEST_NORMAL[narrow.name], "a constant would underflow")
+        require(may_underflow or peak == 0 or peak >= _SMALLEST_NORMAL[narrow.name], "a constant would underflow")
     if _is_shared_weight(x):
         return _unfolded(b, Cast(narrow), x)
     return _before_widening(x, narrow) or b(Cast(narrow), x)

@@ -1,0 +1,1 @@
+"""Quantizing a model within an error budget."""

@@ -1,0 +1,109 @@
+"""Plans within a given harm, and what to tell the user about one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+from gir.ir.model import Model
+from gir.ir.node import Node
+from gir.passes.quantize.running import Feeds
+from gir.passes.quantize.search import Plan, Search
+from gir.passes.quantize.study import Study
+from gir.passes.quantize.writing import write
+from gir.targets.integers import Form
+
+# Beside the whole time of the float model: what its whole size is worth, and the least that the whole budget is.
+_WORTH_OF_SIZE, _WORTH_OF_BUDGET = 0.02, 0.01
+_USUAL_BUDGET = 0.1
+
+
+class Planner(Protocol):
+    """A way to compute with fewer bits. Its methods are called in this order."""
+
+    def calibrate(self, samples: Iterable[Feeds]) -> Iterable[list[Any]]:
+        """Watch the float model, and give its answers."""
+
+    def weigh(
+        self, samples: Sequence[Feeds], spreads: Sequence[float], runs: int, progress: Callable[[str], None]
+    ) -> None:
+        """Find the harm of each choice, from a few of the `runs` samples."""
+
+    def plan(self, harm: float) -> Plan:
+        """The cheapest that is expected to do no more harm or, failing that, the mildest that changes anything."""
+
+    def write(self, plan: Plan) -> Model: ...
+
+    def forms(self, plan: Plan) -> dict[Node, Form]:
+        """Of the layers."""
+
+    def reasons(self, plan: Plan) -> dict[Node, str]:
+        """Why nodes that might have been expected to change compute in float."""
+
+    def speedup(self, plan: Plan) -> float | None: ...
+
+
+class IntegerPlanner:
+    def __init__(self, study: Study, budget: float | None) -> None:
+        self.study, self._budget = study, budget
+
+    def calibrate(self, samples: Iterable[Feeds]) -> Iterable[list[Any]]:
+        return self.study.calibration.answers(samples)
+
+    def weigh(
+        self, samples: Sequence[Feeds], spreads: Sequence[float], runs: int, progress: Callable[[str], None]
+    ) -> None:
+        study = self.study
+        study.sensitivity.measure(samples, spreads, progress)
+        study.conclude(runs, progress)
+        floats = [own[0] for own in study.choices.values() if own[0].form is Form.FLOAT]
+        self._float_time = study.other_time + sum(choice.time for choice in floats) or 1
+        per_byte = 1 / (sum(choice.size for choice in floats) or 1)
+        prices = (0, per_byte) if study.bits else (1 / self._float_time, _WORTH_OF_SIZE * per_byte)
+        self._search = Search(study.choices, study.joints, *prices)
+        self._least_price = (1e-6 if study.bits else _WORTH_OF_BUDGET) / max(self._budget or 0, _USUAL_BUDGET) ** 2
+        self._boldest = self._search.at_price(1e-12)
+
+    def plan(self, harm: float) -> Plan:
+        if self._budget is None:
+            return self._at_customary_size()
+        bolder, plan = self._search.cheapest_with(lambda plan: plan.harm <= harm, self._least_price)
+        return plan if any(form is not Form.FLOAT for form in plan.forms.values()) else bolder
+
+    def _at_customary_size(self) -> Plan:
+        """As large as with tables in 8 bits and products in those asked for, but with the 8 where they matter most."""
+        study = self.study
+        narrow = {node: [c for c in own if c.form is not Form.FLOAT] or own for node, own in study.choices.items()}
+        size = sum((max if study.layers[n].kind == "table" else min)(c.size for c in own) for n, own in narrow.items())
+        search = Search(narrow, [], 0, self._search.per_byte)
+        return search.cheapest_with(lambda plan: plan.size > size + 1, self._least_price)[0]
+
+    def write(self, plan: Plan) -> Model:
+        return write(self.study, plan.forms)
+
+    def forms(self, plan: Plan) -> dict[Node, Form]:
+        study = self.study
+        tied = {t: Form.FLOAT if plan.forms[own] is Form.FLOAT else Form.WEIGHTS for t, own in study.tied.items()}
+        own = {node: plan.forms[node] for node in study.layers if node in plan.forms}
+        return own | tied | dict.fromkeys(study.reasons, Form.FLOAT)
+
+    def reasons(self, plan: Plan) -> dict[Node, str]:
+        study, reasons = self.study, {}
+        in_float = (Form.FLOAT,) if study.bits else (Form.FLOAT, Form.STORED)
+        for node in (node for node, form in self.forms(plan).items() if form in in_float):
+            bold = self._boldest.forms.get(deciding := study.tied.get(node, node))
+            if node in study.reasons:
+                reasons[node] = study.reasons[node]
+            elif bold in in_float:
+                needs_data = not study.is_fitted and study.layers[node].kind == "convolution"
+                reasons[node] = "its ranges need samples" if needs_data else "it would be no faster"
+            else:
+                harm = next(choice.harm for choice in study.choices[deciding] if choice.form is bold)
+                harm += sum(joint.harm for joint in study.joints_of.get(node, ()) if bold is Form.INTEGER)
+                reasons[node] = f"it would gain too little for its error, about {math.sqrt(harm):.2g}"
+        return reasons
+
+    def speedup(self, plan: Plan) -> float | None:
+        has_floats = all(own[0].form is Form.FLOAT for own in self.study.choices.values())
+        return self._float_time / (self.study.other_time + plan.time or 1) if has_floats else None

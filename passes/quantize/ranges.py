@@ -1,0 +1,76 @@
+"""The range that a tensor is rounded to, and the harm that this does."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gir.dtypes import DType
+from gir.ir.tensor import Array
+from gir.ops.elementwise import finite_range
+from gir.targets.integers import Scheme
+
+_SHARES = np.geomspace(1, 0.3, 14)  # Of the greatest element, to try as the end of the range.
+_NOISE = 1 / (12 * 255**2)  # The variance of rounding to 256 levels over a range of 1.
+
+
+class Grid(NamedTuple):
+    """real = (level - zero) * scale."""
+
+    scale: float
+    zero: int
+    dtype: DType
+
+    @staticmethod
+    def over(low: float, high: float, scheme: Scheme) -> Grid:
+        least, greatest = finite_range(scheme.activations)
+        if scheme.is_symmetric:
+            return Grid(_usable(max(-low, high) / greatest), 0, scheme.activations)
+        scale = _usable((high - low) / (greatest - least))
+        return Grid(scale, least + round(-low / scale), scheme.activations)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        least, greatest = finite_range(self.dtype)
+        return (least - self.zero) * self.scale, (greatest - self.zero) * self.scale
+
+
+def _usable(scale: float) -> float:
+    return float(np.float32(scale)) if scale > 1e-20 else 1.0
+
+
+def static_range(
+    bounds: Array, sensitivity: Array, count: float, scheme: Scheme, ceiling: float = math.inf
+) -> tuple[Grid, float]:
+    """The grid with the least harm from rounding and clipping together.
+
+    `bounds` are the `Extremes`' of channels with `count` elements each. None is ever above the `ceiling`.
+    """
+    if not np.isfinite(bounds).all():
+        return Grid.over(0, 0, scheme), math.inf
+    # Other samples will reach further. Beside each extreme lie more elements that are clipped with it.
+    reach = np.minimum(np.abs(bounds) * np.float32(1 + 0.3 / math.sqrt(bounds.shape[1])), ceiling)
+    ends = reach.max((1, 2))[:, None] * _SHARES
+    clipping = np.zeros_like(ends)
+    for side in range(2):
+        sample, channel = np.nonzero(reach[side] > ends[side, -1])
+        excess = np.maximum(reach[side, sample, channel] - ends[side, :, None], 0)
+        clipping[side] = excess**2 @ sensitivity[channel] / (bounds.shape[1] * math.sqrt(max(count, 1)))
+    spans = 2 * np.maximum.outer(*ends) if scheme.is_symmetric else np.add.outer(*ends)
+    harms = spans**2 * (_NOISE * sensitivity.sum(dtype=np.float64)) + np.add.outer(*clipping)
+    low, high = np.unravel_index(harms.argmin(), harms.shape)
+    return Grid.over(-ends[0, low], ends[1, high], scheme), float(harms[low, high])
+
+
+def dynamic_harm(bounds: Array, sensitivity: Array) -> float:
+    spans = bounds[1].max(1).astype(np.float64) - bounds[0].min(1)
+    return float(np.mean(spans**2) * _NOISE * sensitivity.sum(dtype=np.float64))
+
+
+def row_harm(rows: Array, sensitivity: Array) -> float:
+    """With each row divided by its greatest magnitude. Blocks of a row can be given as rows."""
+    return float(
+        np.mean((2.0 * np.abs(rows).max(-1)) ** 2, dtype=np.float64) * _NOISE * sensitivity.sum(dtype=np.float64)
+    )

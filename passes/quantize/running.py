@@ -1,0 +1,159 @@
+"""The interpreter as the quantizer uses it: quick rather than exact to the last bit, and in bounded memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gir.errors import Decline
+from gir.evaluate.interpreter import Interpreter
+from gir.ir.model import Model
+from gir.ir.node import Node
+from gir.ir.tensor import Array
+from gir.ops.base import Op
+from gir.ops.elementwise import Erf, Gelu, Pow
+from gir.ops.linalg import MatMul
+from gir.ops.quantization import Dequantize, IntegerProduct, Quantize
+
+Feeds: TypeAlias = Mapping[str, Array]
+Foreign: TypeAlias = Callable[[Node, list[Any]], list[Any]]  # Runs a node that the interpreter cannot.
+
+_ABREAST_BYTES = 48 << 20
+_MOST_ABREAST = 8
+_LIVE_TENSORS = 4  # About so many of the largest are alive at once.
+
+
+class Runner(Interpreter):
+    def __init__(self, model: Model, foreign: Foreign | None = None, rounds_data_in_blocks: int = 0) -> None:
+        """`rounds_data_in_blocks` is the `Scheme`'s, to give the answers that the runtime gives."""
+        super().__init__()
+        self.model, self._foreign, self._block = model, foreign, rounds_data_in_blocks
+        self._largest = 0  # The bytes of the largest tensor of a run.
+
+    def answers(self, samples: Iterable[Feeds]) -> Iterator[list[Any]]:
+        """The outputs for each sample. The first runs alone, to show how many fit in memory together."""
+        graph, waiting, count = self.model.graph, iter(samples), 1
+        while group := list(islice(waiting, count)):
+            feeds = [{graph.value(name): array for name, array in sample.items()} for sample in group]
+            for part in [feeds] if all(each.keys() == feeds[0].keys() for each in feeds) else zip(feeds):
+                yield from self.run(graph, part, [pin.value for pin in graph.outputs])
+            count = max(1, min(_MOST_ABREAST, _ABREAST_BYTES // max(1, _LIVE_TENSORS * self._largest)))
+
+    def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
+        op = node.op
+        if isinstance(op, IntegerProduct) and op.product == MatMul() and all(x[1] is operands[0][1] for x in operands):
+            return _integer_products(op, operands)
+        if self._block and isinstance(op, MatMul) and _has_quantized_weights_alone(node):
+            operands = [[_rounded_in_blocks(x, self._block), w] for x, w in operands]
+        results = super().step(node, operands)
+        if not isinstance(op, Dequantize) and node.operands and node.operands[0].tensor is None:
+            self._largest = max(self._largest, getattr(results[0][0], "nbytes", 0) if results[0] else 0)
+        return results
+
+    def evaluate(self, node: Node, arrays: list[Any]) -> list[Any]:
+        try:
+            result = quickly(node.op, arrays)
+            return super().evaluate(node, arrays) if result is None else [result]
+        except Decline:
+            if self._foreign is None:
+                raise
+            return self._foreign(node, arrays)
+
+
+def quickly(op: Op, arrays: Sequence[Any]) -> Array | None:
+    """The result to about 1e-4, for the operators whose own evaluators would take most of the time."""
+    if type(op) not in _QUICK or arrays[0].ndim == 0:
+        return None
+    with np.errstate(all="ignore"):
+        return _QUICK[type(op)](op, *arrays)
+
+
+def _erf(op: Op, x: Array) -> Array | None:
+    if x.dtype != np.float32:
+        return None
+    x = np.clip(x, -4, 4)
+    square = x * x
+    y = square * np.float32(-0.00178648)
+    y += np.float32(0.10407937)
+    y *= square
+    y += np.float32(1.12814323)
+    y *= x
+    return np.tanh(y, out=y)
+
+
+def _gelu(op: Gelu, x: Array) -> Array | None:
+    y = None if op.approximate else _erf(op, x * np.float32(math.sqrt(0.5)))
+    if y is not None:
+        y += 1
+        y *= x
+        y *= 0.5
+    return y
+
+
+def _power(op: Op, x: Array, exponent: Array) -> Array | None:
+    if x.dtype != np.float32 or exponent.shape not in ((), (1,)) or exponent.item() not in (2, 3):
+        return None
+    return x * x if exponent.item() == 2 else x * x * x
+
+
+def _quantize(op: Quantize, x: Array, scale: Array, zero: Array | None = None) -> Array | None:
+    if x.dtype != np.float32 or scale.shape or not op.dtype.is_integer or op.dtype.bits != 8:
+        return None
+    y, limits = x / scale, np.iinfo(op.dtype.numpy)
+    np.rint(y, out=y)
+    if zero:
+        y += zero
+    return np.clip(y, limits.min, limits.max, out=y).astype(op.dtype.numpy)
+
+
+def _dequantize(op: Dequantize, x: Array, scale: Array, zero: Array | None = None) -> Array | None:
+    if x.ndim != 2 or op.axis or not op.block or len(x) % op.block or scale.dtype != np.float32:
+        return None
+    x, zero = (y.view(np.uint8) if y is not None and y.dtype.name == "uint4" else y for y in (x, zero))
+    y = x.reshape(len(scale), op.block, -1).astype(np.float32)
+    if zero is not None:
+        y -= zero.astype(np.float32)[:, None]
+    y *= scale[:, None]
+    return y.reshape(x.shape)
+
+
+_QUICK: dict[type[Op], Callable[..., Array | None]] = {
+    Erf: _erf,
+    Gelu: _gelu,
+    Pow: _power,
+    Quantize: _quantize,
+    Dequantize: _dequantize,
+}
+
+
+def _integer_products(op: IntegerProduct, operands: list[list[Any]]) -> list[list[Any]]:
+    """In float32, which rounds only sums above 2 ** 24, and with the weights widened once."""
+
+    def centred(levels: Array, zero: Array | None) -> Array:
+        return levels.astype(np.float32) if zero is None else np.subtract(levels, zero, dtype=np.float32)
+
+    rows = [(*arrays, None, None)[:4] for arrays in operands]
+    w = centred(rows[0][1], rows[0][3])
+    return [[op.product.evaluate(centred(x, zero), w).astype(np.int32)] for x, _, zero, _ in rows]
+
+
+def _has_quantized_weights_alone(node: Node) -> bool:
+    x, w = node.operands
+    return (
+        isinstance(w.op, Dequantize)
+        and not isinstance(x.op, Dequantize)
+        and w.dtype.bits == 32
+        and len(w.shape or ()) == 2
+    )
+
+
+def _rounded_in_blocks(x: Array, block: int) -> Array:
+    depth = x.shape[-1]
+    blocks = np.pad(x.reshape(-1, depth), [(0, 0), (0, -depth % block)]).reshape(-1, block)
+    steps = np.maximum(np.abs(blocks).max(1, keepdims=True, initial=0) / 127, np.finfo(np.float32).tiny)
+    rounded: Array = (np.rint(blocks / steps) * steps).reshape(-1, depth + -depth % block)[:, :depth].reshape(x.shape)
+    return rounded
