@@ -37,8 +37,8 @@ WEIGHT_BITS = {"int8": 8, "int4": 4}
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 64
 _PROBES = 4  # Runs backwards.
 _MAX_TRIALS = 8
-_AIM = 0.92  # The share of the budget's square that a plan aims at.
-_WORTH_A_TRIAL = 0.97  # A bolder plan is tried if it costs less than this share.
+_FIRST_AIM, _AIM = 0.5, 0.9  # Shares of the budget's square. Harms are first-order, and somewhat too low.
+_WORTH_A_TRIAL = 0.95  # A bolder plan is tried if it costs less than this share.
 
 
 class Request(NamedTuple):
@@ -217,9 +217,9 @@ class _Trials(NamedTuple):
     def best_within(self, budget: float | None) -> tuple[Plan, Model, list[Error]]:
         """Each trial shows by how much the harms were misjudged, and so what the next may expect to do."""
         limit = math.inf if budget is None else budget
-        best, allowed, nearest, too_much = None, _AIM * limit**2, math.inf, math.inf
+        best, allowed, nearest, too_much = None, _FIRST_AIM * limit**2, math.inf, math.inf
         tried: list[Plan] = []
-        for trial in range(_MAX_TRIALS):
+        for trial in range(1 if budget is None else _MAX_TRIALS):
             plan = self.planner.plan(allowed)
             if plan in tried or (best and not _is_clearly_cheaper(plan, best[0])):
                 break
@@ -229,16 +229,13 @@ class _Trials(NamedTuple):
             reached = max((error.bound for error in errors), default=0)
             if reached <= limit:
                 best = plan, model, errors
-            elif best is not None:
-                break
             else:
                 nearest, too_much = min(nearest, reached), plan.harm
-            if budget is None:
-                break
-            # Once aiming has failed twice, retreat faster.
-            caution = 1 if best else 0.7 ** max(trial - 1, 0)
+            caution = 1 if best else 0.5**trial  # Each miss makes the next retreat longer.
             ratio = _AIM * caution * limit**2 / max(reached, 1e-3 * limit) ** 2 if math.isfinite(reached) else 0.1
-            allowed = min(plan.harm * ratio, 0.95 * too_much)
+            allowed = min(plan.harm * ratio, _AIM * too_much)
+            if best and too_much < math.inf:
+                allowed = math.sqrt(best[0].harm * too_much)
         if best is None:
             raise GirError(
                 f"no quantized model is within the error {limit:g}; the nearest had {nearest:.3g}. Raise --max-error"

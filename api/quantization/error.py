@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gir.io.spool import Spool
 from gir.ir.tensor import Array
 from gir.passes.quantize.gradients import is_real
+from gir.passes.quantize.spool import Spool
 
 
 class Error(NamedTuple):

@@ -17,12 +17,12 @@ from gir.api.verify.pairing import Pair, key_for
 from gir.api.verify.samples import candidates
 from gir.errors import GirError, did_you_mean
 from gir.io.files import PathLike, as_path
-from gir.io.spool import Spool
 from gir.ir.model import Model
 from gir.ir.node import Value
 from gir.ir.tensor import Array
 from gir.ops.sources import Input
 from gir.passes.quantize.running import Feeds, Runner
+from gir.passes.quantize.spool import Spool
 
 Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[PathLike | Mapping[str, Any]]
 

@@ -72,7 +72,7 @@ class OnnxRuntimeCpu(Scheme):
             Form.NIBBLES: 1.15 * widening + byte,
             Form.ROWS: dynamic + (2 * read + written) * self.element_time + 5 * self.node_time,
             Form.DYNAMIC: dynamic,
-            Form.STATIC: static + self.node_time,
+            Form.STATIC: static + 8 * read + 20 * written + self.node_time,  # Its bias is often a pass of its own.
         }
 
     def _convolution_times(self, work: Work) -> dict[Form, float]:

@@ -18,6 +18,7 @@ _POWER = 16
 _STEPS = 32
 _WIDEST = 8.0  # The logarithm of the largest factor.
 _QUIETEST = 0.25  # A channel may well reach this share of the usual range, though no sample shows that.
+_SURPRISE = 0.99  # Or this quantile of the surprises in other channels.
 _COLUMNS = 192
 _TINY = 1e-200
 
@@ -33,10 +34,11 @@ class _Slopes(NamedTuple):
 class DataRounding:
     """A tensor with 256 levels over its range."""
 
-    def __init__(self, bounds: Array, sensitivity: Array, is_dynamic: bool) -> None:
+    def __init__(self, bounds: Array, sensitivity: Array, surprises: Array, is_dynamic: bool) -> None:
         reach = np.abs(bounds).astype(np.float64)
         peaks = reach.max((0, 1))
-        reach[1] = np.maximum(reach[1], _QUIETEST * np.median(peaks[peaks > 0]) if peaks.any() else 1)
+        usual = np.median(peaks[peaks > 0]) if peaks.any() else 1
+        reach[1] = np.maximum(reach[1], max(_QUIETEST * usual, np.quantile(surprises, _SURPRISE)))
         self.peaks = peaks = reach.max((0, 1))
         # So few runs misjudge single channels, so each is given a little of the usual importance.
         self._sensitivity = (sensitivity + 0.2 * np.median(sensitivity * peaks**2) / peaks**2) * peaks.max() ** 2

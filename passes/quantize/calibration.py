@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gir.io.spool import Spool, Spooled
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array
@@ -17,10 +16,12 @@ from gir.ops.convolution import Conv
 from gir.ops.linalg import Product
 from gir.passes.quantize.layers import Layer
 from gir.passes.quantize.running import Foreign, Runner
+from gir.passes.quantize.spool import Spool, Spooled
 
 _SLOTS = 32  # Later samples share the slots of earlier ones.
 _ROWS = 4096  # About so many are enough for a layer's moments.
 _FEWEST_ROWS_A_RUN = 64
+_WAITING_ROWS = 1280
 _BLOCKS = (256, 1536)  # The least and the most inputs of a layer whose correlations are kept together.
 _ROWS_PER_INPUT = 2
 
@@ -57,14 +58,21 @@ class Extremes:
         self.count += 1
 
     @property
-    def per_channel(self) -> float:
-        """The elements of one channel in one sample."""
-        return float(self.elements / self.count / max(self._slots[0].shape[1], 1))
-
-    @property
     def bounds(self) -> Array:
         """[low or high, samples, channels]."""
         return np.stack(self._slots, 1)
+
+    def surprises(self) -> Array:
+        """For each channel, by how much one half of the samples goes beyond what the other would lead one to expect.
+
+        Where channels stand for rare features, such as classes, one that was quiet so far is as likely to be next.
+        """
+        peaks = np.abs(self.bounds).max(0)
+        if len(peaks) < 2:
+            return np.full_like(peaks[0], np.median(peaks))
+        halves = np.stack([peaks[::2].max(0), peaks[1::2].max(0)])
+        surprises: Array = np.maximum(halves.max(0) - 2 * halves.min(0), 0)
+        return surprises
 
 
 class Moments:
@@ -77,6 +85,7 @@ class Moments:
         self.count, self._spool = 0, spool
         self.sums, self.squares = np.zeros((2, layer.groups * layer.depth))
         self._products: Spooled | None = None
+        self._queue, self._waiting = spool.reserve((_WAITING_ROWS, len(self.sums)), np.dtype(np.float32)), 0
 
     def in_blocks(self, x: Array, fill: float = 0) -> Array:
         """[groups, depth, ...] as [blocks, block, ...]."""
@@ -88,14 +97,24 @@ class Moments:
         return x.reshape(self.groups, -1, *x.shape[2:])[:, : self.depth]
 
     def add(self, rows: Array) -> None:
-        blocks = self.in_blocks(rows.T.reshape(self.groups, self.depth, -1))
-        products = blocks @ blocks.swapaxes(1, 2)
-        self.squares += self.from_blocks(products.diagonal(0, 1, 2)).reshape(-1)
+        """Rows wait until there are enough for an efficient product."""
+        self.sums += rows.sum(0)
+        self.squares += np.einsum("rk,rk->k", rows, rows)
+        self.count += len(rows)
+        if (stop := self._waiting + len(rows)) <= _WAITING_ROWS:
+            self._spool.put(rows, self._queue.rows(self._waiting, stop))
+            self._waiting = stop
+        else:
+            self._products = self._spool.put(self._all_products(rows), self._products)
+            self._waiting = 0
+
+    def _all_products(self, *more: Array) -> Array:
+        rows = np.concatenate([self._queue.rows(0, self._waiting)(), *more])
+        blocks = self.in_blocks(rows.T.reshape(self.groups, self.depth, len(rows)))
+        products: Array = blocks @ blocks.swapaxes(1, 2)
         if self._products is not None:
             products += self._products()
-        self._products = self._spool.put(products, self._products)
-        self.sums += rows.sum(0)
-        self.count += len(rows)
+        return products
 
     @property
     def mean(self) -> Array:
@@ -107,8 +126,7 @@ class Moments:
         return (self.squares / self.count).astype(np.float32).reshape(self.groups, -1)
 
     def mean_products(self) -> Array:
-        assert self._products is not None
-        products = self._products()
+        products = self._all_products()
         products /= self.count
         return products
 

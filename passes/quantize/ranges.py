@@ -13,6 +13,9 @@ from gir.ops.elementwise import finite_range
 from gir.targets.integers import Scheme
 
 _SHARES = np.geomspace(1, 0.3, 14)  # Of the greatest element, to try as the end of the range.
+# An extreme is clipped with its neighbours, all in one direction, and in a channel that matters just then. So it counts
+# as this share of its channel's elements.
+_CLIPPED = 0.05
 _NOISE = 1 / (12 * 255**2)  # The variance of rounding to 256 levels over a range of 1.
 
 
@@ -41,23 +44,22 @@ def _usable(scale: float) -> float:
     return float(np.float32(scale)) if scale > 1e-20 else 1.0
 
 
-def static_range(
-    bounds: Array, sensitivity: Array, count: float, scheme: Scheme, ceiling: float = math.inf
-) -> tuple[Grid, float]:
-    """The grid with the least harm from rounding and clipping together.
-
-    `bounds` are the `Extremes`' of channels with `count` elements each. None is ever above the `ceiling`.
-    """
+def static_range(bounds: Array, sensitivity: Array, scheme: Scheme, ceiling: float = math.inf) -> tuple[Grid, float]:
+    """The grid with the least harm from rounding and clipping together, given `Extremes.bounds` and their `ceiling`."""
     if not np.isfinite(bounds).all():
         return Grid.over(0, 0, scheme), math.inf
-    # Other samples will reach further. Beside each extreme lie more elements that are clipped with it.
-    reach = np.minimum(np.abs(bounds) * np.float32(1 + 0.3 / math.sqrt(bounds.shape[1])), ceiling)
+    reach = np.abs(bounds)
+    # Other samples will reach further, and the more so the more these differ, or the fewer they are.
+    peaks = reach.max(2)
+    variation = peaks.std(1) / (peaks.mean(1) + 1e-30)
+    headroom = 1 + np.minimum(variation, 1) + (0.5 / len(peaks[0]) if variation.any() or len(peaks[0]) < 2 else 0)
+    reach = np.minimum(reach * headroom[:, None, None], ceiling)
     ends = reach.max((1, 2))[:, None] * _SHARES
     clipping = np.zeros_like(ends)
     for side in range(2):
         sample, channel = np.nonzero(reach[side] > ends[side, -1])
         excess = np.maximum(reach[side, sample, channel] - ends[side, :, None], 0)
-        clipping[side] = excess**2 @ sensitivity[channel] / (bounds.shape[1] * math.sqrt(max(count, 1)))
+        clipping[side] = excess**2 @ (sensitivity[channel] + sensitivity.mean()) * _CLIPPED / len(peaks[0])
     spans = 2 * np.maximum.outer(*ends) if scheme.is_symmetric else np.add.outer(*ends)
     harms = spans**2 * (_NOISE * sensitivity.sum(dtype=np.float64)) + np.add.outer(*clipping)
     low, high = np.unravel_index(harms.argmin(), harms.shape)

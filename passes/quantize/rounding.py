@@ -46,8 +46,8 @@ class Correlations:
     An error E of the weights then costs sum(pivots * (M E) ** 2), where each term depends only on earlier inputs.
     """
 
-    def __init__(self, moments: Moments, factors: Array, has_bias: bool) -> None:
-        """The inputs are divided by `factors`, [groups, depth]."""
+    def __init__(self, moments: Moments, factors: Array, unseen: float, has_bias: bool) -> None:
+        """The inputs are divided by `factors`, [groups, depth]. Before that, each has an `unseen` variance more."""
         self.moments, self.mean = moments, moments.mean / factors
         products, mean = moments.mean_products(), moments.in_blocks(moments.mean)
         if has_bias:
@@ -57,6 +57,7 @@ class Correlations:
         # Few rows show correlations that are not there.
         damping = 0.003 + 0.25 * moments.block / moments.count
         floor = 0.01 * np.median(variances, 1, keepdims=True) + 1e-6 * variances.max(1, keepdims=True) + 1e-30
+        floor = floor + unseen * shrink**2
         self.order = np.argsort(-variances, 1, kind="stable")
         self.variances = moments.from_blocks(variances + floor)
         last_first, own = self.order[:, ::-1], np.arange(moments.block)

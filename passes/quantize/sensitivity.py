@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gir.errors import Decline
-from gir.io.spool import Spool
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array
@@ -24,6 +23,7 @@ from gir.passes.quantize.calibration import Site
 from gir.passes.quantize.gradients import Gradients, is_real, pull_back
 from gir.passes.quantize.layers import Layer
 from gir.passes.quantize.running import Feeds, Foreign, Runner
+from gir.passes.quantize.spool import Spool
 
 _TAPE_BYTES = 96 << 20  # The rest of a run's tensors wait on disk.
 _ROWS_A_RUN, _MOST_RUNS = 24, 16

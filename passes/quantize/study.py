@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gir.io.spool import Spool, Spooled
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array
@@ -23,6 +22,7 @@ from gir.passes.quantize.rounding import Correlations, Precision, round_weights
 from gir.passes.quantize.running import Foreign
 from gir.passes.quantize.search import Choice, Joint
 from gir.passes.quantize.sensitivity import Sensitivity
+from gir.passes.quantize.spool import Spool, Spooled
 from gir.targets.integers import Form, Scheme
 
 WEIGHTS_ALONE = (Form.STORED, Form.WEIGHTS, Form.NIBBLES)
@@ -207,20 +207,31 @@ class Study:
     def _best_factors(self, sinks: Sequence[Layer], rounded: Sequence[Site]) -> tuple[Array, float]:
         found = self.sensitivity
         roundings: list[DataRounding | WeightRounding] = [
-            DataRounding(*self._evidence(site, found.of_site.get(site), 1), is_dynamic=False) for site in rounded
+            self._data_rounding(site, found.of_site.get(site), is_dynamic=False) for site in rounded
         ]
         for layer in sinks:
             times, moments = self._times(layer), self.calibration.moments[layer.patches]
             if not self.bits and Form.INTEGER not in times:
-                evidence = self._evidence(Site(layer.data, layer.axis), found.of_data.get(layer.node), 1)
-                roundings.append(DataRounding(*evidence, is_dynamic=Form.DYNAMIC in times))
+                site = Site(layer.data, layer.axis)
+                roundings.append(self._data_rounding(site, found.of_data.get(layer.node), Form.DYNAMIC in times))
             precision = self._precision(layer, Form.NIBBLES if Form.NIBBLES in times else Form.WEIGHTS)
             variances = _COMPENSATED * (moments.mean_square - 0.9 * _takes_bias(layer) * moments.mean**2)
+            variances += self._unseen_variance(layer)
             sensitivity, taps = self._result_sensitivity(layer), math.prod(layer.kernel)
             roundings.append(
                 WeightRounding(layer.matrices(), taps, variances, sensitivity, precision.reach, precision.block)
             )
         return balance(roundings)
+
+    def _data_rounding(self, site: Site, sensitivity: Array | None, is_dynamic: bool) -> DataRounding:
+        surprises = self.calibration.extremes[site].surprises()
+        return DataRounding(*self._evidence(site, sensitivity, 1), surprises, is_dynamic)
+
+    def _unseen_variance(self, layer: Layer) -> float:
+        """What other samples may add to any of its inputs."""
+        extremes = self.calibration.extremes[Site(layer.data, layer.axis)]
+        share = np.square(extremes.surprises()).sum() / (np.square(extremes.bounds).max((0, 1)).sum() or 1)
+        return float(2 * share * self.calibration.moments[layer.patches].mean_square.mean())
 
     # Tensors between members
 
@@ -242,8 +253,7 @@ class Study:
         for root, nodes in on_grid.items():
             site, maker = self._site(root), makers.get(root)
             evidence = self._evidence(site, self.sensitivity.of_site.get(site), self._factors.get(site, 1))
-            count = self.calibration.extremes[site].per_channel
-            grid, harm = ranges.static_range(*evidence, count, self.scheme, maker.ceiling if maker else math.inf)
+            grid, harm = ranges.static_range(*evidence, self.scheme, maker.ceiling if maker else math.inf)
             if maker and (fixed := self.scheme.fixed_grid(maker.node)):
                 grid, harm = Grid(*fixed, grid.dtype), fixed[0] ** 2 / 12 * float(evidence[1].sum())
             self.grids[root] = grid
@@ -291,8 +301,7 @@ class Study:
         bounds, sensitivity = self._evidence(site, self.sensitivity.of_data.get(layer.node), factors)
         harms = {Form.DYNAMIC: ranges.dynamic_harm(bounds, sensitivity)}
         if Form.STATIC in forms:
-            count = self.calibration.extremes[site].per_channel
-            self.grids[layer.node], harms[Form.STATIC] = ranges.static_range(bounds, sensitivity, count, self.scheme)
+            self.grids[layer.node], harms[Form.STATIC] = ranges.static_range(bounds, sensitivity, self.scheme)
         if parts := self.sensitivity.rows.get(layer.node):
             rows = np.concatenate(parts) / factors
             harms[Form.ROWS] = ranges.row_harm(rows, sensitivity)
@@ -336,7 +345,8 @@ class Study:
         if self._correlations is None or self._correlations[0] != key:
             self._correlations = None
             factors = np.tile(self._input_factors(layer).reshape(layer.groups, -1), math.prod(layer.kernel))
-            self._correlations = key, Correlations(self.calibration.moments[layer.patches], factors, _takes_bias(layer))
+            moments, unseen = self.calibration.moments[layer.patches], self._unseen_variance(layer)
+            self._correlations = key, Correlations(moments, factors, unseen, _takes_bias(layer))
         return self._correlations[1]
 
     def _tie_tables(self) -> None:

@@ -170,5 +170,6 @@ def _spread(layer: Layer, factors: Array, is_output: bool) -> Array:
 
 def _multiply(node: Node, constant: Value, factors: Array) -> None:
     with Edit(node.graph, node, "balance") as b:
+        b.is_proven = True
         uses = [(node, position) for position, x in enumerate(node.inputs) if x is constant]
         b.redirect(constant, b(ops.Mul, constant, factors.astype(np.float32)), uses)

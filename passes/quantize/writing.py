@@ -9,7 +9,6 @@ import numpy as np
 
 from gir import dtypes
 from gir.dtypes import DType
-from gir.io.spool import Spooled
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array, Tensor
@@ -24,6 +23,7 @@ from gir.ops.shapes import Transpose
 from gir.passes.prune import remove_unneeded
 from gir.passes.quantize.layers import Convolution, Layer
 from gir.passes.quantize.ranges import Grid
+from gir.passes.quantize.spool import Spooled
 from gir.passes.quantize.study import Study, Weights
 from gir.rewrite.edit import Edit
 from gir.targets.integers import Form
@@ -51,7 +51,7 @@ class _Writer:
 
     def rewrite(self, original: Node, form: Form) -> None:
         node, layer, member = self._twins[original], self.study.layers.get(original), self.study.members.get(original)
-        with Edit(node.graph, node, "quantize", lowering=True) as b:
+        with _editing(node) as b:
             if layer is None:
                 old = new = node.output
                 for was, x in dict(zip(original.operands, node.operands, strict=True)).items():
@@ -65,7 +65,7 @@ class _Writer:
             result = new if member.result is member.before_clip else self._twin(member.result)
             grid = self.study.grids[member.result]
             is_implied = grid.ends[0] == 0 and grid.ends[1] <= member.ceiling * (1 + 1e-6)
-            with Edit(node.graph, result.node, "quantize", lowering=True) as b:
+            with _editing(result.node) as b:
                 b.replace(result, rounded := _round_trip(b, new if is_implied else result, grid))
             self._rounded[rounded] = None
 
@@ -76,11 +76,11 @@ class _Writer:
                 node for node in value.consumers if not self._is_integer(node) and self.scheme.would_quantize(node)
             ]
             if readers and isinstance(op := value.op, Dequantize):
-                with Edit(value.node.graph, value.node, "quantize", lowering=True) as b:
+                with _editing(value.node) as b:
                     b.redirect(value, op.decompose(b, *value.node.operands), [u for u in value.uses if u[0] in readers])
         for node in list(self.model.nodes()):
             if isinstance(node.op, ops.Add) and not self._is_integer(node) and self.scheme.would_misfuse(node):
-                with Edit(node.graph, node, "quantize") as b:
+                with _editing(node) as b:
                     b.replace(node.output, b(ops.AddN, *node.operands))
 
     def _is_integer(self, node: Node) -> bool:
@@ -148,7 +148,7 @@ class _Writer:
         """A constant beside the float weights, where all layers that shared those can read it."""
         if (key := (spooled.spool, spooled.start)) not in self._made:
             source = self._twin(layer.source)
-            with Edit(source.node.graph, source.node, "quantize") as b:
+            with _editing(source.node) as b:
                 b.keep(constant := b.adopt(b.constant(_tensor(spooled, dtype))), f"{source.name}/{dtype}", exact=False)
             self._made[key] = constant
         return self._made[key]  # type: ignore[no-any-return]
@@ -208,6 +208,12 @@ class _Writer:
         rows = b(ops.Cast(dtypes.uint8), b(Concat(-1), b(ops.Sub, both, b(ops.Mul, high, 16)), high))
         zeros = b(gather, self._stored(layer, weights.zeros, dtypes.uint8), indices)
         return b(Dequantize(_SINGLE, -1, weights.precision.block), rows, scales, zeros)
+
+
+def _editing(node: Node) -> Edit:
+    edit = Edit(node.graph, node, "quantize", lowering=True)
+    edit.is_proven = True  # New nodes read only what the old ones did.
+    return edit
 
 
 def _tensor(spooled: Spooled, dtype: DType) -> Tensor:
