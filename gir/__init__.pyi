@@ -24,6 +24,8 @@ from gir.api.loading import load as load
 from gir.api.optimize import optimize as optimize
 from gir.api.partition import Partition as Partition
 from gir.api.partition import partition as partition
+from gir.api.quantization.driver import quantize as quantize
+from gir.api.quantization.report import Quantization as Quantization
 from gir.api.reports.cost import CostReport as CostReport
 from gir.api.reports.cost import cost as cost
 from gir.api.reports.diff import Diff as Diff

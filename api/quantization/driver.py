@@ -35,7 +35,7 @@ DEFAULT_BUDGET, DEFAULT_HALF_BUDGET = 0.1, 0.01
 WEIGHT_BITS = {"int8": 8, "int4": 4}
 
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 64
-_PROBES = 4  # Runs backwards.
+_PROBES = (4, 2)  # Runs backwards: one tells more if an output has many rows, as for the tokens of a text.
 _MAX_TRIALS = 8
 _FIRST_AIM, _AIM = 0.5, 0.9  # Shares of the budget's square. Harms are first-order, and somewhat too low.
 _WORTH_A_TRIAL = 0.95  # A bolder plan is tried if it costs less than this share.
@@ -118,7 +118,8 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     except GirError:
         blame(samples, plain)
         raise
-    probes = [fitted[i * len(fitted) // _PROBES].load() for i in range(_PROBES)]
+    count = _PROBES[reference.has_many_rows]
+    probes = [fitted[i * len(fitted) // count].load() for i in range(count)]
     planner.weigh(probes, reference.spreads, len(fitted), progress)
 
     # A CPU's runtime would hide the rounding of 16-bit floats, and stand in badly for another device's.
@@ -141,7 +142,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
         f"{count} {kind}{'s' * (count > 1)} in {runtime.name if runtime else 'the interpreter'}",
         (weight_bytes, _weight_bytes(result)),
         planner.speedup(plan),
-        scheme.name if scheme else str(options.dtype),
+        scheme.name + " for one row at a time" * bool(bits) if scheme else str(options.dtype),
         {node.title: form.value for node, form in forms.items()},
         _by_title(planner.reasons(plan)),
         notes,
@@ -221,7 +222,7 @@ class _Trials(NamedTuple):
         tried: list[Plan] = []
         for trial in range(1 if budget is None else _MAX_TRIALS):
             plan = self.planner.plan(allowed)
-            if plan in tried or (best and not _is_clearly_cheaper(plan, best[0])):
+            if plan in tried or (best and not _is_worth_trying(plan, best[0], trial)):
                 break
             tried.append(plan)
             model = self.planner.write(plan)
@@ -249,5 +250,7 @@ class _Trials(NamedTuple):
         return Runner(model, self.foreign, self.scheme.rounds_data_in_blocks if self.scheme else 0).answers(feeds)
 
 
-def _is_clearly_cheaper(plan: Plan, other: Plan) -> bool:
-    return plan.time < _WORTH_A_TRIAL * other.time or plan.size < _WORTH_A_TRIAL**4 * other.size
+def _is_worth_trying(plan: Plan, best: Plan, trials: int) -> bool:
+    """Each further trial must promise more."""
+    share = _WORTH_A_TRIAL**trials
+    return plan.time < share * best.time or plan.size < share**4 * best.size

@@ -77,6 +77,10 @@ class Reference:
         """What each output's squared error is divided by, in an average sample."""
         return [spread.total / self._count for spread in self._spreads]
 
+    @property
+    def has_many_rows(self) -> bool:
+        return all(spread.rows >= 64 * self._count for spread in self._spreads)
+
     def errors(self, answers: Iterable[Sequence[Any]]) -> list[Error]:
         """For each output, given another model's answers to the held samples."""
         parts = [

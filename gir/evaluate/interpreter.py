@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gir.errors import Decline, GirError
 from gir.evaluate import folding
@@ -16,6 +17,8 @@ from gir.ops.base import Opaque
 from gir.ops.control import Nested
 from gir.ops.dataflow import Dataflow
 from gir.ops.sources import Constant, Input
+
+Result = TypeVar("Result")
 
 _MAX_CALL_DEPTH = 64
 
@@ -47,13 +50,13 @@ class Interpreter:
 
     def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
         """A node's results in each run, from its operands in each. Branches and loops come here node by node."""
-        if (
-            len(operands) > 1
-            and node.pure
-            and all(x is y for row in operands for x, y in zip(row, operands[0], strict=True))
-        ):
+        if len(operands) > 1 and node.pure and all(all(map(operator.is_, row, operands[0])) for row in operands):
             return [self.evaluate(node, operands[0])] * len(operands)
-        return [self.evaluate(node, arrays) for arrays in operands]
+        return self.each(partial(self.evaluate, node), operands)
+
+    def each(self, function: Callable[[list[Any]], Result], operands: list[list[Any]]) -> list[Result]:
+        """The runs are independent, so a subclass may give them to threads."""
+        return [*map(function, operands)]
 
     def evaluate(self, node: Node, arrays: list[Any]) -> list[Any]:
         if isinstance(node.op, Opaque):

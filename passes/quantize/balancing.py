@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gir.ir.tensor import Array
+from gir.passes.quantize.ranges import halves, surprises
 
 _POWER = 16
 _STEPS = 32
@@ -34,11 +35,16 @@ class _Slopes(NamedTuple):
 class DataRounding:
     """A tensor with 256 levels over its range."""
 
-    def __init__(self, bounds: Array, sensitivity: Array, surprises: Array, is_dynamic: bool) -> None:
+    def __init__(self, bounds: Array, sensitivity: Array, is_dynamic: bool) -> None:
         reach = np.abs(bounds).astype(np.float64)
         peaks = reach.max((0, 1))
         usual = np.median(peaks[peaks > 0]) if peaks.any() else 1
-        reach[1] = np.maximum(reach[1], max(_QUIETEST * usual, np.quantile(surprises, _SURPRISE)))
+        reach[1] = np.maximum(reach[1], max(_QUIETEST * usual, np.quantile(surprises(bounds), _SURPRISE)))
+        # Differences between channels count only as far as two halves of the samples agree on them.
+        logs = np.log(reach.max((0, 1)))
+        lesser, greater = np.log(np.maximum(halves(bounds).max(1), reach[1].min()))
+        doubt = min(np.mean((greater - lesser) ** 2) / 2 / (logs.var() + 1e-9), 1)
+        reach *= np.exp(doubt * (logs.mean() - logs))
         self.peaks = peaks = reach.max((0, 1))
         # So few runs misjudge single channels, so each is given a little of the usual importance.
         self._sensitivity = (sensitivity + 0.2 * np.median(sensitivity * peaks**2) / peaks**2) * peaks.max() ** 2

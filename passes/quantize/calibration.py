@@ -19,10 +19,10 @@ from gir.passes.quantize.running import Foreign, Runner
 from gir.passes.quantize.spool import Spool, Spooled
 
 _SLOTS = 32  # Later samples share the slots of earlier ones.
-_ROWS = 4096  # About so many are enough for a layer's moments.
+_ROWS = 3072  # About so many are enough for a layer's moments.
 _FEWEST_ROWS_A_RUN = 64
 _WAITING_ROWS = 1280
-_BLOCKS = (256, 1536)  # The least and the most inputs of a layer whose correlations are kept together.
+_BLOCKS = (256, 768)  # The least and the most inputs of a layer whose correlations are kept together.
 _ROWS_PER_INPUT = 2
 
 
@@ -46,9 +46,12 @@ class Extremes:
         self._slots: list[Array] = []
         self.count = self.elements = 0
 
-    def add(self, x: Array) -> None:
-        self.elements += x.size
-        found = np.stack([x.min((0, 2), initial=0), x.max((0, 2), initial=0)]).astype(np.float32)
+    @staticmethod
+    def of(x: Array) -> Array:
+        return np.stack([x.min((0, 2), initial=0), x.max((0, 2), initial=0)]).astype(np.float32)
+
+    def add(self, found: Array, elements: int) -> None:
+        self.elements += elements
         if self.count < _SLOTS:
             self._slots.append(found)
         else:
@@ -61,18 +64,6 @@ class Extremes:
     def bounds(self) -> Array:
         """[low or high, samples, channels]."""
         return np.stack(self._slots, 1)
-
-    def surprises(self) -> Array:
-        """For each channel, by how much one half of the samples goes beyond what the other would lead one to expect.
-
-        Where channels stand for rare features, such as classes, one that was quiet so far is as likely to be next.
-        """
-        peaks = np.abs(self.bounds).max(0)
-        if len(peaks) < 2:
-            return np.full_like(peaks[0], np.median(peaks))
-        halves = np.stack([peaks[::2].max(0), peaks[1::2].max(0)])
-        surprises: Array = np.maximum(halves.max(0) - 2 * halves.min(0), 0)
-        return surprises
 
 
 class Moments:
@@ -187,12 +178,14 @@ class Calibration(Runner):
     def _watch(self, value: Value, arrays: list[Array]) -> None:
         for site in self._sites[value]:
             extremes = self.extremes.setdefault(site, Extremes())
-            for x in arrays:
-                extremes.add(site.by_channel(x))
+            found = self.each(lambda row: Extremes.of(*row), [[site.by_channel(x)] for x in arrays])
+            for own, x in zip(found, arrays, strict=True):
+                extremes.add(own, x.size)
 
     def _gather(self, layer: Layer, data: list[Array]) -> None:
         most = max(math.ceil(_ROWS / self._samples), _FEWEST_ROWS_A_RUN)
-        if parts := [layer.rows(x, most, self._rng).astype(np.float32, copy=False) for x in data]:
+        runs = [[x, most, rng] for x, rng in zip(data, self._rng.spawn(len(data)), strict=True)]
+        if parts := self.each(lambda run: layer.rows(*run).astype(np.float32, copy=False), runs):
             if layer.patches not in self.moments:
                 self.moments[layer.patches] = Moments(layer, len(parts[0]) * self._samples, self._spool)
             with np.errstate(all="ignore"):

@@ -56,7 +56,7 @@ class IntegerPlanner:
     ) -> None:
         study = self.study
         study.sensitivity.measure(samples, spreads, progress)
-        study.conclude(runs, progress)
+        study.conclude(runs, min(self._budget or 0, _USUAL_BUDGET), progress)
         floats = [own[0] for own in study.choices.values() if own[0].form is Form.FLOAT]
         self._float_time = study.other_time + sum(choice.time for choice in floats) or 1
         per_byte = 1 / (sum(choice.size for choice in floats) or 1)

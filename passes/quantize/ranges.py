@@ -16,6 +16,7 @@ _SHARES = np.geomspace(1, 0.3, 14)  # Of the greatest element, to try as the end
 # An extreme is clipped with its neighbours, all in one direction, and in a channel that matters just then. So it counts
 # as this share of its channel's elements.
 _CLIPPED = 0.05
+_MOST_SPARE = 2.5
 _NOISE = 1 / (12 * 255**2)  # The variance of rounding to 256 levels over a range of 1.
 
 
@@ -44,26 +45,53 @@ def _usable(scale: float) -> float:
     return float(np.float32(scale)) if scale > 1e-20 else 1.0
 
 
-def static_range(bounds: Array, sensitivity: Array, scheme: Scheme, ceiling: float = math.inf) -> tuple[Grid, float]:
-    """The grid with the least harm from rounding and clipping together, given `Extremes.bounds` and their `ceiling`."""
+def halves(bounds: Array) -> Array:
+    """The lesser and the greater of what two halves of the samples reach: [half, low or high, channels].
+
+    How they differ shows what other samples may bring.
+    """
+    reach = np.abs(bounds)
+    if reach.shape[1] < 2:
+        return np.stack([reach[:, 0] / 3, reach[:, 0]])
+    return np.sort([reach[:, ::2].max(1), reach[:, 1::2].max(1)], 0)
+
+
+def surprises(bounds: Array) -> Array:
+    """For each channel, by how much one half goes beyond what the other would lead one to expect.
+
+    Where channels stand for rare features, such as classes, one that was quiet so far is as likely to be next.
+    """
+    lesser, greater = halves(bounds).max(1)
+    excess: Array = np.maximum(greater - 2 * lesser, 0)
+    return excess
+
+
+def static_range(
+    bounds: Array, sensitivity: Array, scheme: Scheme, negligible: float, ceiling: float = math.inf
+) -> tuple[Grid, float]:
+    """The grid with the least harm from rounding and clipping together, given `Extremes.bounds` and their `ceiling`.
+
+    While its harm is `negligible`, it is widened beyond that, for inputs unlike any sample.
+    """
     if not np.isfinite(bounds).all():
         return Grid.over(0, 0, scheme), math.inf
-    reach = np.abs(bounds)
     # Other samples will reach further, and the more so the more these differ, or the fewer they are.
+    reach = np.abs(bounds)
     peaks = reach.max(2)
-    variation = peaks.std(1) / (peaks.mean(1) + 1e-30)
-    headroom = 1 + np.minimum(variation, 1) + (0.5 / len(peaks[0]) if variation.any() or len(peaks[0]) < 2 else 0)
+    headroom = 1 + np.minimum(peaks.std(1) / (peaks.mean(1) + 1e-30), 1) + 0.5 / peaks.shape[1]
     reach = np.minimum(reach * headroom[:, None, None], ceiling)
     ends = reach.max((1, 2))[:, None] * _SHARES
     clipping = np.zeros_like(ends)
     for side in range(2):
         sample, channel = np.nonzero(reach[side] > ends[side, -1])
         excess = np.maximum(reach[side, sample, channel] - ends[side, :, None], 0)
-        clipping[side] = excess**2 @ (sensitivity[channel] + sensitivity.mean()) * _CLIPPED / len(peaks[0])
+        clipping[side] = excess**2 @ (sensitivity[channel] + sensitivity.mean()) * _CLIPPED / bounds.shape[1]
     spans = 2 * np.maximum.outer(*ends) if scheme.is_symmetric else np.add.outer(*ends)
     harms = spans**2 * (_NOISE * sensitivity.sum(dtype=np.float64)) + np.add.outer(*clipping)
     low, high = np.unravel_index(harms.argmin(), harms.shape)
-    return Grid.over(-ends[0, low], ends[1, high], scheme), float(harms[low, high])
+    harm = float(harms[low, high])
+    spare = min(max(math.sqrt(negligible / (harm + 1e-30)), 1), _MOST_SPARE, ceiling / (ends[1, high] or 1e-30))
+    return Grid.over(-ends[0, low] * spare, ends[1, high] * spare, scheme), harm * spare**2
 
 
 def dynamic_harm(bounds: Array, sensitivity: Array) -> float:

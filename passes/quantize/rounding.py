@@ -62,9 +62,8 @@ class Correlations:
         self.variances = moments.from_blocks(variances + floor)
         last_first, own = self.order[:, ::-1], np.arange(moments.block)
         shrink, extra = (np.take_along_axis(x, last_first, 1) for x in (shrink, damping * variances + floor))
-        products = np.stack(
-            [block.take(order, 0).take(order, 1) for block, order in zip(products, last_first, strict=True)]
-        )
+        for block, order in zip(products, last_first, strict=True):
+            block[:] = block.take(order, 0).take(order, 1, mode="clip")
         products *= shrink[:, :, None]
         products *= shrink[:, None, :]
         products[:, own, own] += extra

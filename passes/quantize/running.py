@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gir.errors import Decline
-from gir.evaluate.interpreter import Interpreter
+from gir.evaluate.interpreter import Interpreter, Result
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ir.tensor import Array
 from gir.ops.base import Op
-from gir.ops.elementwise import Erf, Gelu, Pow
+from gir.ops.elementwise import Cast, Erf, Gelu, Pow
 from gir.ops.linalg import MatMul
 from gir.ops.quantization import Dequantize, IntegerProduct, Quantize
+from gir.ops.shapes import Transpose
 
 Feeds: TypeAlias = Mapping[str, Array]
 Foreign: TypeAlias = Callable[[Node, list[Any]], list[Any]]  # Runs a node that the interpreter cannot.
 
-_ABREAST_BYTES = 48 << 20
+_WORTH_THREADS = 1 << 17  # Elements.
+_ABREAST_BYTES = 100 << 20
 _MOST_ABREAST = 8
 _LIVE_TENSORS = 4  # About so many of the largest are alive at once.
 
@@ -41,18 +46,29 @@ class Runner(Interpreter):
             feeds = [{graph.value(name): array for name, array in sample.items()} for sample in group]
             for part in [feeds] if all(each.keys() == feeds[0].keys() for each in feeds) else zip(feeds):
                 yield from self.run(graph, part, [pin.value for pin in graph.outputs])
-            count = max(1, min(_MOST_ABREAST, _ABREAST_BYTES // max(1, _LIVE_TENSORS * self._largest)))
+            fitting = max(1, _ABREAST_BYTES // max(1, _LIVE_TENSORS * self._largest))
+            count = min(_MOST_ABREAST, 1 << fitting.bit_length() - 1)
 
     def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
         op = node.op
         if isinstance(op, IntegerProduct) and op.product == MatMul() and all(x[1] is operands[0][1] for x in operands):
-            return _integer_products(op, operands)
+            return self._integer_products([[*arrays, None, None][:4] for arrays in operands])
         if self._block and isinstance(op, MatMul) and _has_quantized_weights_alone(node):
-            operands = [[_rounded_in_blocks(x, self._block), w] for x, w in operands]
+            return self.each(lambda x: self.evaluate(node, [_rounded_in_blocks(x[0], self._block), x[1]]), operands)
         results = super().step(node, operands)
-        if not isinstance(op, Dequantize) and node.operands and node.operands[0].tensor is None:
-            self._largest = max(self._largest, getattr(results[0][0], "nbytes", 0) if results[0] else 0)
+        if not isinstance(op, Dequantize | Transpose | Cast) and results[0]:  # Those may be of weights.
+            self._largest = max(self._largest, getattr(results[0][0], "nbytes", 0))
         return results
+
+    def each(self, function: Callable[[list[Any]], Result], operands: list[list[Any]]) -> list[Result]:
+        if len(operands) > 1 and any(getattr(x, "size", 0) > _WORTH_THREADS for x in operands[0]):
+            return list(_threads().map(function, operands))
+        return super().each(function, operands)
+
+    def _integer_products(self, operands: list[list[Any]]) -> list[list[Any]]:
+        """In float32, which rounds only sums above 2 ** 24, and with the weights widened once."""
+        w = _centred(operands[0][1], operands[0][3])
+        return self.each(lambda x: [MatMul().evaluate(_centred(x[0], x[2]), w).astype(np.int32)], operands)
 
     def evaluate(self, node: Node, arrays: list[Any]) -> list[Any]:
         try:
@@ -130,15 +146,17 @@ _QUICK: dict[type[Op], Callable[..., Array | None]] = {
 }
 
 
-def _integer_products(op: IntegerProduct, operands: list[list[Any]]) -> list[list[Any]]:
-    """In float32, which rounds only sums above 2 ** 24, and with the weights widened once."""
+def _centred(levels: Array, zero: Array | None) -> Array:
+    return levels.astype(np.float32) if zero is None else np.subtract(levels, zero, dtype=np.float32)
 
-    def centred(levels: Array, zero: Array | None) -> Array:
-        return levels.astype(np.float32) if zero is None else np.subtract(levels, zero, dtype=np.float32)
 
-    rows = [(*arrays, None, None)[:4] for arrays in operands]
-    w = centred(rows[0][1], rows[0][3])
-    return [[op.product.evaluate(centred(x, zero), w).astype(np.int32)] for x, _, zero, _ in rows]
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_ABREAST), "gir")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
 
 
 def _has_quantized_weights_alone(node: Node) -> bool:

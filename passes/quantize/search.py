@@ -10,7 +10,7 @@ from gir.ir.node import Node
 from gir.passes.layout.mincut import Charge, cheapest
 from gir.targets.integers import Form
 
-_BISECTIONS = 18
+_BISECTIONS = 13
 _PRICE_RANGE = 1e12
 _RESOLUTION = 1e12
 
@@ -45,6 +45,7 @@ class Search:
         self, choices: Mapping[Node, Sequence[Choice]], joints: Sequence[Joint], per_time: float, per_byte: float
     ) -> None:
         self.choices, self.joints, self.per_time, self.per_byte = choices, joints, per_time, per_byte
+        self._plans: dict[float, Plan] = {}
         self._tied = {
             node: i for i, node in enumerate(n for n, own in choices.items() if Form.INTEGER in (c.form for c in own))
         }
@@ -63,6 +64,11 @@ class Search:
         return below, above
 
     def at_price(self, price: float) -> Plan:
+        if price not in self._plans:
+            self._plans[price] = self._solve(price)
+        return self._plans[price]
+
+    def _solve(self, price: float) -> Plan:
         def cost(choice: Choice) -> float:
             return choice.time * self.per_time + choice.size * self.per_byte + choice.harm * price
 

@@ -25,7 +25,7 @@ from gir.passes.quantize.layers import Layer
 from gir.passes.quantize.running import Feeds, Foreign, Runner
 from gir.passes.quantize.spool import Spool
 
-_TAPE_BYTES = 96 << 20  # The rest of a run's tensors wait on disk.
+_TAPE_BYTES = 256 << 20  # The rest of a run's tensors wait on disk.
 _ROWS_A_RUN, _MOST_RUNS = 24, 16
 
 

@@ -29,6 +29,7 @@ WEIGHTS_ALONE = (Form.STORED, Form.WEIGHTS, Form.NIBBLES)
 _CALIBRATED = (Form.STATIC, Form.INTEGER)
 _BLOCKS = {4: 32, 8: 64}
 _COMPENSATED = 0.6  # About this share of the harm of rounding weights is left after compensating.
+_SPARE = 0.15  # The share of the budget's square that may go on ranges wider than the samples need.
 _WORTH_A_NODE = 0.8  # Factors that cannot be folded must leave less than this share of the harm.
 
 
@@ -96,9 +97,9 @@ class Study:
             self._sharers[layer.identity].append(layer)
         self._shared = {layer.node: sharers for sharers in self._sharers.values() for layer in sharers}
 
-    def conclude(self, runs: int, progress: Callable[[str], None]) -> None:
+    def conclude(self, runs: int, budget: float, progress: Callable[[str], None]) -> None:
         """`runs` is how many samples the calibration saw."""
-        self._runs = runs
+        self._runs, self._negligible = runs, _SPARE * budget**2 / (len(self._roots) or len(self.layers))
         for node, layer in list(self.layers.items()):
             if reason := self._obstacle(layer):
                 self.reasons[node] = reason
@@ -158,7 +159,8 @@ class Study:
         """The forms that are open to the layer, and what they take in an average run."""
         calls = self.calibration.calls[layer.node] or 1
         columns = layer.depth if layer.kind == "table" else layer.groups * layer.width
-        work = layer.work(self.calibration.elements[layer.node] / calls / columns or 1)
+        rows = self.calibration.elements[layer.node] / calls / columns or 1
+        work = layer.work(1 if self.bits and layer.kind != "convolution" else rows)  # As in decoding.
         times = {form: time * calls / self._runs for form, time in self.scheme.layer_times(work).items()}
         closed = set() if self.is_fitted else set(_CALIBRATED)
         closed |= set() if layer.node in self.members else {Form.INTEGER}
@@ -224,13 +226,12 @@ class Study:
         return balance(roundings)
 
     def _data_rounding(self, site: Site, sensitivity: Array | None, is_dynamic: bool) -> DataRounding:
-        surprises = self.calibration.extremes[site].surprises()
-        return DataRounding(*self._evidence(site, sensitivity, 1), surprises, is_dynamic)
+        return DataRounding(*self._evidence(site, sensitivity, 1), is_dynamic)
 
     def _unseen_variance(self, layer: Layer) -> float:
         """What other samples may add to any of its inputs."""
         extremes = self.calibration.extremes[Site(layer.data, layer.axis)]
-        share = np.square(extremes.surprises()).sum() / (np.square(extremes.bounds).max((0, 1)).sum() or 1)
+        share = np.square(ranges.surprises(extremes.bounds)).sum() / (np.square(extremes.bounds).max((0, 1)).sum() or 1)
         return float(2 * share * self.calibration.moments[layer.patches].mean_square.mean())
 
     # Tensors between members
@@ -253,7 +254,9 @@ class Study:
         for root, nodes in on_grid.items():
             site, maker = self._site(root), makers.get(root)
             evidence = self._evidence(site, self.sensitivity.of_site.get(site), self._factors.get(site, 1))
-            grid, harm = ranges.static_range(*evidence, self.scheme, maker.ceiling if maker else math.inf)
+            grid, harm = ranges.static_range(
+                *evidence, self.scheme, self._negligible, maker.ceiling if maker else math.inf
+            )
             if maker and (fixed := self.scheme.fixed_grid(maker.node)):
                 grid, harm = Grid(*fixed, grid.dtype), fixed[0] ** 2 / 12 * float(evidence[1].sum())
             self.grids[root] = grid
@@ -288,8 +291,8 @@ class Study:
         return self.calibration.energies[layer.node] / (self.calibration.calls[layer.node] or 1)
 
     def _dividing_time(self, layer: Layer) -> float:
-        if layer.node not in self.divisors:
-            return 0
+        if layer.node not in self.divisors or self.bits:
+            return self.scheme.node_time * (layer.node in self.divisors)
         elements = self.calibration.extremes[Site(layer.data, layer.axis)].elements / self._runs
         return elements * self.scheme.element_time + self.scheme.node_time
 
@@ -301,7 +304,9 @@ class Study:
         bounds, sensitivity = self._evidence(site, self.sensitivity.of_data.get(layer.node), factors)
         harms = {Form.DYNAMIC: ranges.dynamic_harm(bounds, sensitivity)}
         if Form.STATIC in forms:
-            self.grids[layer.node], harms[Form.STATIC] = ranges.static_range(bounds, sensitivity, self.scheme)
+            self.grids[layer.node], harms[Form.STATIC] = ranges.static_range(
+                bounds, sensitivity, self.scheme, self._negligible
+            )
         if parts := self.sensitivity.rows.get(layer.node):
             rows = np.concatenate(parts) / factors
             harms[Form.ROWS] = ranges.row_harm(rows, sensitivity)
@@ -371,6 +376,9 @@ class Study:
         }
         for node, calls in self.calibration.calls.items():
             if not calls or node in self.layers or (node in parts and node not in self.members):
+                continue
+            if self.bits:
+                self.other_time += self.scheme.node_time * calls / self._runs
                 continue
             times = self.scheme.other_times(node, self.calibration.elements[node] / calls)
             times = {form: (time * calls + self.calibration.flops[node]) / self._runs for form, time in times.items()}
