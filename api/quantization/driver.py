@@ -11,7 +11,7 @@ from gir.api.conversion.interface import interface_of
 from gir.api.optimize import Job
 from gir.api.quantization.error import Error, Reference
 from gir.api.quantization.report import Quantization
-from gir.api.quantization.runtimes import SingleNodes, deployed_answers
+from gir.api.quantization.runtimes import deployed_answers, foreign_for
 from gir.api.quantization.samples import Data, Sample, blame, made_up_samples, read_samples
 from gir.api.verify.runtimes import Runtime, runtime_for
 from gir.errors import GirError
@@ -94,7 +94,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     kept, weight_bytes = keeping.nodes(model), _weight_bytes(model)
 
     installed = runtime_for(model, request.interpret)
-    foreign = SingleNodes() if installed.is_real and model.dialect.name == "onnx" else None
+    foreign = foreign_for(model, installed)
     plain = Runner(model, foreign)
     samples = made_up_samples(plain) if request.data is None else read_samples(request.data, plain)
     held = (

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gir.api.verify.engines import OnnxEngine
-from gir.api.verify.runtimes import Runtime
+from gir.api.verify.runtimes import Runtime, real_runtime
+from gir.api.verify.runtimes.onnx import OnnxRuntime
 from gir.api.verify.worker import RunError
 from gir.errors import Decline, GirError, require
 from gir.io import storage
 from gir.ir.model import Model
 from gir.ir.node import Node
-from gir.passes.quantize.running import Feeds
+from gir.passes.quantize.running import Feeds, Foreign
 
 
 def deployed_answers(runtime: type[Runtime], model: Model, samples: Iterable[Feeds]) -> Iterator[list[Any]]:
@@ -29,16 +30,26 @@ def deployed_answers(runtime: type[Runtime], model: Model, samples: Iterable[Fee
         raise GirError(f"the result does not run ({error}); --interpret measures it without {runtime.name}") from None
 
 
-class SingleNodes:
+def foreign_for(model: Model, runtime: type[Runtime]) -> Foreign | None:
+    if real_runtime(model) is not OnnxRuntime:
+        return None
+    return _SingleNodes() if runtime.is_real else _advise
+
+
+def _advise(node: Node, arrays: list[Any], reason: Decline) -> list[Any]:
+    raise Decline(f"{reason}; with onnxruntime installed, and without --interpret, that runs such nodes")
+
+
+class _SingleNodes:
     """Runs one node of an ONNX model at a time on ONNX Runtime."""
 
     def __init__(self) -> None:
         self._engines: dict[Node, OnnxEngine] = {}
 
-    def __call__(self, node: Node, arrays: list[Any]) -> list[Any]:
+    def __call__(self, node: Node, arrays: list[Any], reason: Decline) -> list[Any]:
         given = {f"x{i}": x for i, x in enumerate(arrays) if x is not None}
-        require(node.raw is not None and not node.subgraphs, "gir's interpreter does not model it")
-        require(all(isinstance(x, np.ndarray) for x in given.values()), "gir's interpreter does not model it")
+        require(node.raw is not None and not node.subgraphs, str(reason))
+        require(all(isinstance(x, np.ndarray) for x in given.values()), str(reason))
         try:
             if node not in self._engines:
                 self._engines[node] = OnnxEngine(_alone(node, given), optimized=False)  # type: ignore[arg-type]

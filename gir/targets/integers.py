@@ -89,12 +89,22 @@ class Scheme:
         """The scale and zero point that an `INTEGER` kernel dictates for its result, if any."""
         return None
 
-    def would_quantize(self, node: Node) -> bool:
-        """Whether the runtime would take it on itself to quantize this float node, behind a `Dequantize`."""
+    def entry_time(self, node: Node) -> float:
+        """What an `INTEGER` node takes more for each element of its data, if that comes from a float node."""
+        return 0
+
+    # What the runtime's optimizer would do unasked. The quantizer puts an `AddN` in its way.
+
+    def would_quantize_after(self, node: Node) -> bool:
+        """Whether it would change this float node, if that read a `Dequantize`."""
+        return False
+
+    def would_quantize_before(self, node: Node) -> bool:
+        """Likewise, if a `Quantize` read it."""
         return False
 
     def would_misfuse(self, node: Node) -> bool:
-        """Whether the runtime would fuse this Add into something slower, which it does not do to an `AddN`."""
+        """Whether it would fuse this Add into something slower."""
         return False
 
 

@@ -23,13 +23,14 @@ _VNNI_SPEEDUP = 3.8
 _BYTE_TIME = 2.7  # To read one byte of a weight.
 _LANES = 16  # Kernels compute this many output channels at once.
 _PATCH_ROW_TIME = 1500  # The least that an integer convolution spends on one row of one window.
+_POOL_TAP_TIME = 450
 _DEPTHWISE_SLOWDOWN = {Form.FLOAT: 2.0, Form.INTEGER: 2.8}
 
 # For each element: in float, where most of these merge into a convolution, and in the kernel that a QDQ pattern becomes.
 _FOLLOWERS = {
     "Add": (15, 25),
-    "Mul": (45, 30),
-    "Sigmoid": (60, 60),
+    "Mul": (25, 50),
+    "Sigmoid": (25, 60),
     "LeakyRelu": (10, 60),
     "Concat": (45, 15),
     "MaxPool": (45, 15),
@@ -63,9 +64,10 @@ class OnnxRuntimeCpu(Scheme):
 
     def _product_times(self, work: Work) -> dict[Form, float]:
         read, written, byte = work.rows * work.depth, work.rows * work.width, work.weights * _BYTE_TIME
-        static = work.flops / self.speedup + byte + 20 * (read + written)
+        unfused = 2.5 * self.node_time  # In float, the bias and the activation are part of the product.
+        static = work.flops / self.speedup + byte + 20 * (read + written) + unfused
         dynamic = static + 15 * read
-        widening = 0.7 * work.flops + 150 * (read + written)
+        widening = 0.7 * work.flops + 150 * (read + written) + unfused
         return {
             Form.FLOAT: work.flops + 4 * byte,
             Form.WEIGHTS: widening + 1.2 * byte,
@@ -95,16 +97,31 @@ class OnnxRuntimeCpu(Scheme):
         """Without VNNI, two products of uint8 by int8 are added in 16 bits, which hold 255 * 128."""
         return 128 if self.saturates and not _is_depthwise(work) else None
 
-    def would_quantize(self, node: Node) -> bool:
+    def entry_time(self, node: Node) -> float:
+        """Its integer pool is fast only with channels last, which only a convolution before it brings about."""
+        return (
+            _POOL_TAP_TIME * math.prod(node.op.kernel) / math.prod(node.op.strides)
+            if isinstance(node.op, MaxPool)
+            else 0
+        )
+
+    def would_quantize_after(self, node: Node) -> bool:
         """It rounds a layer's weights with one scale, moves a Dequantize up to a layer, and merges two ranges."""
         return node.op.is_layer or isinstance(node.op, Movement | MaxPool | Quantize)
 
+    def would_quantize_before(self, node: Node) -> bool:
+        """It moves a Quantize back across these, and then has the slow pool of `entry_time`."""
+        while isinstance(node.op, Movement) and node.operands[0].node.inputs:
+            node = node.operands[0].node
+        return isinstance(node.op, MaxPool)
+
     def would_misfuse(self, node: Node) -> bool:
-        """Its SkipLayerNormalization takes several times as long as the two nodes, and it runs the Gemm that it makes
-        of a quantized MatMul and a float bias in float."""
+        """Its SkipLayerNormalization takes several times as long as the two nodes. And it makes a Gemm of a MatMul and
+        its float bias, for which it may dequantize the weights in every run."""
         if any(x.tensor is not None for x in node.operands):
-            products = (x.node for x in node.operands if x.node.op_type == "MatMul")
-            return any(all(isinstance(x.op, Dequantize) for x in product.operands) for product in products)
+            return any(
+                x.node.op_type == "MatMul" and isinstance(x.node.operands[1].op, Dequantize) for x in node.operands
+            )
         is_stream = all(x.shape is not None and x.rank == 3 for x in node.operands)
         return is_stream and any(isinstance(x.op, TrailingNorm | ReduceMean | ops.Pow) for x in node.output.consumers)
 

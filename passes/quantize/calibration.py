@@ -82,7 +82,7 @@ class Moments:
         """[groups, depth, ...] as [blocks, block, ...]."""
         if extra := -self.depth % self.block:
             x = np.pad(x, [(0, 0), (0, extra)] + [(0, 0)] * (x.ndim - 2), constant_values=fill)
-        return x.reshape(-1, self.block, *x.shape[2:])
+        return x.reshape(x.shape[0] * x.shape[1] // self.block, self.block, *x.shape[2:])
 
     def from_blocks(self, x: Array) -> Array:
         return x.reshape(self.groups, -1, *x.shape[2:])[:, : self.depth]

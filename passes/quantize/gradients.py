@@ -19,6 +19,7 @@ from gir.ops.convolution import Conv, ConvTranspose
 from gir.ops.linalg import Einsum, Gemm, Product
 from gir.ops.movement import Movement
 from gir.ops.normalization import Softmax
+from gir.ops.pooling import MaxPool
 from gir.ops.reduction import Extreme, ReduceMean, ReduceSum, Reduction
 from gir.ops.shapes import Reshaping, Transpose, inverse
 from gir.ops.sources import Identity
@@ -139,6 +140,19 @@ def _upwards(
     g = Conv(**vars(op)).evaluate(gs[0], xs[1])
     require(g.shape == xs[0].shape, "its padding has no counterpart")
     return {0: g} if 0 in wanted else {}
+
+
+@pull_back.register(MaxPool)
+def _max_pool(op: MaxPool, xs: Sequence[Any], ys: Sequence[Any], gs: Gradients, wanted: Sequence[int]) -> Gradients:
+    x, y, g = map(op.channels_to_end, (xs[0], ys[0], gs[0]))
+    op = op.tightened(space := x.shape[1:-1])
+    pads = op.pads(space, op.kernel)
+    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=-np.inf)
+    total = np.zeros_like(padded)
+    for _, index in op.taps(op.kernel, y.shape[1:-1]):
+        total[index] += g * (padded[index] == y)
+    inside = (slice(before, before + size) for (before, _), size in zip(pads, space, strict=True))
+    return {0: op.channels_from_end(total[:, *inside])}
 
 
 @pull_back.register(Softmax)

@@ -10,6 +10,8 @@ from gir.errors import GirError, did_you_mean
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ir.traversal import upstream
+from gir.ops.movement import Movement
+from gir.ops.sources import Identity
 from gir.rewrite.edit import Edit
 from gir.rewrite.trace import Trace
 
@@ -31,9 +33,12 @@ class Keeping(Trace):
     def commit(self, edit: Edit) -> None:
         near = islice(upstream([edit.root]), _MAX_MERGED) if self._patterns and edit.root else ()
         kept = [node for node in near if self._is_kept(node)]
+        moving = {node.op_type for node in kept if isinstance(node.op, Movement | Identity)}
         super().commit(edit)
-        if any(not node.alive for node in kept):
-            self._heirs.update(node.title for node in edit.added if node.inputs)
+        if gone := [node for node in kept if not node.alive]:
+            # A layer that takes in a kept transpose owes it no arithmetic.
+            computed = any(node.op_type not in moving for node in gone)
+            self._heirs.update(node.title for node in edit.added if node.inputs and (computed or not node.op.is_layer))
 
     def nodes(self, model: Model) -> set[Node]:
         """Those of the model as it is now."""
@@ -48,8 +53,7 @@ class Keeping(Trace):
         return self._is_named(node) or not self._heirs.isdisjoint((node.title, node.title.rpartition("/")[0]))
 
     def _is_named(self, node: Node) -> bool:
-        names = [node.title, *(value.name for value in node.outputs)]
-        names += [f"{node.title}:0"]
+        names = [node.title, f"{node.title}:0", *(value.name for value in node.outputs)]
         found = [p for p in self._patterns if any(n == p or n.startswith(f"{p}/") or fnmatchcase(n, p) for n in names)]
         for pattern in found:
             self._unused.pop(pattern, None)

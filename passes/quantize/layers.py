@@ -19,7 +19,7 @@ from gir.ops.elementwise import Add, Cast
 from gir.ops.fake_quantization import RangeDequantize, Simulated
 from gir.ops.indexing import Gather
 from gir.ops.linalg import Gemm, Product
-from gir.ops.quantization import Dequantize
+from gir.ops.quantization import Dequantize, IntegerProduct, QuantizedProduct
 from gir.ops.shapes import Transpose
 from gir.targets.integers import Work
 
@@ -219,6 +219,8 @@ def find_layers(model: Model) -> Iterator[tuple[Node, Layer | str]]:
         try:
             if _is_lookup(node):
                 yield node, Table(node)
+            elif isinstance(op, IntegerProduct | QuantizedProduct):
+                yield node, "it is quantized already"
             elif op.is_layer and node.output.dtype.is_float:
                 chains = (x for x in node.operands[:2] if _may_be_weights(x))
                 if next(chains, None) is None:

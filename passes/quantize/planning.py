@@ -15,7 +15,7 @@ from gir.passes.quantize.writing import write
 from gir.targets.integers import Form
 
 # Beside the whole time of the float model: what its whole size is worth, and the least that the whole budget is.
-_WORTH_OF_SIZE, _WORTH_OF_BUDGET = 0.02, 0.01
+_WORTH_OF_SIZE, _WORTH_OF_BUDGET = 0.03, 0.01
 _USUAL_BUDGET = 0.1
 
 

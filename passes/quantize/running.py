@@ -17,14 +17,14 @@ from gir.evaluate.interpreter import Interpreter, Result
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ir.tensor import Array
-from gir.ops.base import Op
+from gir.ops.base import Op, Opaque
 from gir.ops.elementwise import Cast, Erf, Gelu, Pow
 from gir.ops.linalg import MatMul
 from gir.ops.quantization import Dequantize, IntegerProduct, Quantize
 from gir.ops.shapes import Transpose
 
 Feeds: TypeAlias = Mapping[str, Array]
-Foreign: TypeAlias = Callable[[Node, list[Any]], list[Any]]  # Runs a node that the interpreter cannot.
+Foreign: TypeAlias = Callable[[Node, list[Any], Decline], list[Any]]  # Runs a node that the interpreter cannot.
 
 _WORTH_THREADS = 1 << 17  # Elements.
 _ABREAST_BYTES = 100 << 20
@@ -74,10 +74,10 @@ class Runner(Interpreter):
         try:
             result = quickly(node.op, arrays)
             return super().evaluate(node, arrays) if result is None else [result]
-        except Decline:
-            if self._foreign is None:
+        except Decline as reason:
+            if self._foreign is None or not (isinstance(node.op, Opaque) or node.operands == tuple(node.inputs)):
                 raise
-            return self._foreign(node, arrays)
+            return self._foreign(node, arrays, reason)
 
 
 def quickly(op: Op, arrays: Sequence[Any]) -> Array | None:

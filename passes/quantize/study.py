@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Study:
         self,
         model: Model,
         scheme: Scheme,
-        kept: Container[Node],
+        kept: Collection[Node],
         bits: int | None,
         samples: int,
         foreign: Foreign | None,
@@ -60,6 +60,7 @@ class Study:
         """With `bits`, only weights are quantized. With no `samples`, inputs are made up and nothing is fitted to them."""
         self.model, self.scheme, self.bits, self.is_fitted = model, scheme, bits, samples > 0
         found = dict(find_layers(model))
+        kept = {*kept, *(node for node, layer in found.items() if isinstance(layer, Layer) and layer.adder in kept)}
         self.reasons = {
             node: why if node not in kept else "it is kept"
             for node, why in found.items()
@@ -198,7 +199,9 @@ class Study:
                 siblings[layer.data].append(layer)
         for sinks in siblings.values():
             factors, left = self._best_factors(sinks, [])
-            self.divisors |= {layer.node: factors for layer in sinks if left < _WORTH_A_NODE}
+            gain = sum(times.get(Form.FLOAT, math.inf) - min(times.values()) for times in map(self._times, sinks))
+            spent = 0 if self.bits else self._dividing_time(sinks[0]) / (gain or 1)
+            self.divisors |= {layer.node: factors for layer in sinks if left < _WORTH_A_NODE * (1 - spent)}
         for web, factors in folded:
             webs.rescale(web, factors)
             self._factors |= dict.fromkeys(web.sites, factors)
@@ -250,7 +253,10 @@ class Study:
             on_grid[self._roots[x]] |= nodes
             elements = self.calibration.extremes[self._site(self._roots[x])].elements / self._runs
             is_inner = x in makers and not x.pins and all(n in nodes and n.graph is x.node.graph for n in x.consumers)
-            yield Joint([*nodes], 0, elements * self.scheme.crossing_time + 2 * self.scheme.node_time, not is_inner)
+            time = self.scheme.crossing_time + sum(
+                self.scheme.entry_time(n) for n in nodes if x in self.members[n].data
+            )
+            yield Joint([*nodes], 0, elements * time + 3 * self.scheme.node_time, not is_inner)
         for root, nodes in on_grid.items():
             site, maker = self._site(root), makers.get(root)
             evidence = self._evidence(site, self.sensitivity.of_site.get(site), self._factors.get(site, 1))
@@ -279,7 +285,8 @@ class Study:
                     harm = np.average(weights.noise, weights=lookups) * sensitivity.mean()
                 else:
                     harm = weights.noise @ sensitivity * self._noise_unit(layer)
-                time += self._dividing_time(layer) * (form is not Form.STORED)
+                if layer.node in self.divisors and form is not Form.STORED:
+                    time += self._dividing_time(layer) / len(layer.data.uses)
                 size = weights.precision.nbytes(layer.groups * layer.width, layer.depth) / sharers
                 if math.isfinite(harm := float(harm) + harms.get(form, 0)) or Form.FLOAT not in times:
                     yield Choice(form, time, size, harm)
@@ -291,8 +298,8 @@ class Study:
         return self.calibration.energies[layer.node] / (self.calibration.calls[layer.node] or 1)
 
     def _dividing_time(self, layer: Layer) -> float:
-        if layer.node not in self.divisors or self.bits:
-            return self.scheme.node_time * (layer.node in self.divisors)
+        if self.bits:
+            return self.scheme.node_time
         elements = self.calibration.extremes[Site(layer.data, layer.axis)].elements / self._runs
         return elements * self.scheme.element_time + self.scheme.node_time
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,8 @@ class _Writer:
         self.study, self.scheme, self.model = study, study.scheme, study.model.copy()
         self._twins = dict(zip(study.model.nodes(), self.model.nodes(), strict=True))
         self._made: dict[Hashable, Any] = {}  # What several layers can read.
-        self._rounded: dict[Value, None] = {}  # The results of `INTEGER` nodes.
+        self._integers: set[Node] = set()  # What stands for the `INTEGER` nodes.
+        self._rounded: set[Value] = set()  # Their results.
 
     def rewrite(self, original: Node, form: Form) -> None:
         node, layer, member = self._twins[original], self.study.layers.get(original), self.study.members.get(original)
@@ -62,39 +64,34 @@ class _Writer:
                 new = ops.as_dtype(b, self._layer(b, layer, form), old.dtype)
                 b.replace(old, new)
         if form is Form.INTEGER and member is not None:
+            self._integers.update([node, *(new for new in b.added if not isinstance(new.op, Quantize))])
             result = new if member.result is member.before_clip else self._twin(member.result)
             grid = self.study.grids[member.result]
             is_implied = grid.ends[0] == 0 and grid.ends[1] <= member.ceiling * (1 + 1e-6)
             with _editing(result.node) as b:
                 b.replace(result, rounded := _round_trip(b, new if is_implied else result, grid))
-            self._rounded[rounded] = None
+            self._rounded.add(rounded)
 
     def shield(self) -> None:
         """Keep the runtime's optimizer from undoing the plan."""
-        for value in self._rounded:
-            readers = [
-                node for node in value.consumers if not self._is_integer(node) and self.scheme.would_quantize(node)
-            ]
-            if readers and isinstance(op := value.op, Dequantize):
-                with _editing(value.node) as b:
-                    b.redirect(value, op.decompose(b, *value.node.operands), [u for u in value.uses if u[0] in readers])
-        for node in list(self.model.nodes()):
-            if isinstance(node.op, ops.Add) and not self._is_integer(node) and self.scheme.would_misfuse(node):
+        scheme, floats = (
+            self.scheme,
+            [node for node in self.model.nodes() if node.inputs and node not in self._integers],
+        )
+        for node in floats:
+            if isinstance(node.op, Quantize) and (source := node.operands[0].node) not in self._integers:
+                self._separate(node, {*node.operands[:1]} if scheme.would_quantize_before(source) else set())
+            if scheme.would_quantize_after(node):
+                self._separate(node, self._rounded.intersection(node.operands))
+            if isinstance(node.op, ops.Add) and scheme.would_misfuse(node):
                 with _editing(node) as b:
                     b.replace(node.output, b(ops.AddN, *node.operands))
 
-    def _is_integer(self, node: Node) -> bool:
-        readers = [reader for result in node.outputs for reader in result.consumers]
-        readers += [
-            last for each in readers if isinstance(each.op, ops.Relu | ops.Clip) for last in each.output.consumers
-        ]
-        return any(
-            x in self._rounded
-            for each in readers
-            if isinstance(each.op, Quantize)
-            for y in each.output.consumers
-            for x in y.outputs
-        )
+    def _separate(self, reader: Node, values: Collection[Value]) -> None:
+        for x in (x for x in dict.fromkeys(reader.inputs) if x and x in values):
+            with _editing(reader) as b:
+                copy = self._once(b, (x, ops.AddN), partial(emit_natively, b, ops.AddN(), x))[0]
+                b.redirect(x, copy, [(reader, position) for position, y in enumerate(reader.inputs) if y is x])
 
     def _twin(self, value: Value) -> Value:
         return self._twins[value.node].outputs[value.index]
