@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_output(parser)
     add_options(parser)
+    add_budget(parser)
     arguments.add_surgery(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
     arguments.add_verbosity(parser, "list every operator, pass and rule")
@@ -47,6 +48,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--outputs-as", choices=LAYOUTS, type=str.lower, help="give image outputs in this layout")
 
 
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    """The flags of a job that computes with fewer bits, and measures what that does."""
+    add = parser.add_argument
+    add(
+        "--max-error",
+        type=float,
+        metavar="E",
+        help="as a share of an output's spread (default: 0.1; with --dtype, 0.01)",
+    )
+    add(
+        "--keep", type=arguments.names, action="extend", default=[], metavar="NODE", help="leave these nodes in float32"
+    )
+
+
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """Those flags as keywords of `optimize`."""
     return {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
@@ -60,6 +75,20 @@ def run(
     from gir.api.saving import plan_saving
     from gir.exporters.writer.plan import Writer
 
+    arguments.needs(args, args.dtype, "without --dtype", "max_error", "keep")
+    if args.dtype and (args.keep or args.max_error is not None or (args.data and not args.verify)):
+        from gir.cli import quantize
+
+        unmeasured = (
+            "verify",
+            "report",
+            "samples",
+            "seed",
+            "tolerance",
+            *["rewriter_config"] * hasattr(args, "passes"),
+        )
+        arguments.needs(args, False, "where --dtype is measured, which reports the error itself", *unmeasured)
+        return quantize.run(args)
     target = arguments.output_format(args)
     with terminal.progress(args) as stage:
         model = gir.load(args.model, args.tags)

@@ -4,41 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 from gir.api.conversion.driver import optimize_for
 from gir.api.conversion.interface import interface_of
 from gir.api.optimize import Job
-from gir.api.quantization.error import Error, Reference
+from gir.api.quantization.error import Reference
 from gir.api.quantization.report import Quantization
 from gir.api.quantization.runtimes import deployed_answers, foreign_for
-from gir.api.quantization.samples import Data, Sample, blame, made_up_samples, read_samples
-from gir.api.verify.runtimes import Runtime, runtime_for
+from gir.api.quantization.samples import Data, Sample, blame, held_out, made_up_samples, read_samples
+from gir.api.quantization.trials import best_within
+from gir.api.verify.runtimes import runtime_for
 from gir.errors import GirError
 from gir.io import formats
 from gir.ir.model import Model
-from gir.ir.node import Node
 from gir.options import Options
 from gir.passes.manager.pipeline import Pipeline, Step
 from gir.passes.quantize.halving import HalfPlanner
 from gir.passes.quantize.keeping import Keeping
-from gir.passes.quantize.planning import IntegerPlanner, Planner
+from gir.passes.quantize.planning import DEFAULT_BUDGET, IntegerPlanner, Planner
 from gir.passes.quantize.preparing import spell_product
-from gir.passes.quantize.running import Feeds, Foreign, Runner
-from gir.passes.quantize.search import Plan
+from gir.passes.quantize.running import Feeds, Runner
 from gir.passes.quantize.study import Study
 from gir.targets import Target
 from gir.targets.integers import Form, Scheme, scheme_for
 from gir.text import listed
 
-DEFAULT_BUDGET, DEFAULT_HALF_BUDGET = 0.1, 0.01
+DEFAULT_HALF_BUDGET = 0.01
 WEIGHT_BITS = {"int8": 8, "int4": 4}
 
-_HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 64
 _PROBES = (4, 2)  # Runs backwards: one tells more if an output has many rows, as for the tokens of a text.
-_MAX_TRIALS = 8
-_FIRST_AIM, _AIM = 0.5, 0.9  # Shares of the budget's square. Harms are first-order, and somewhat too low.
-_WORTH_A_TRIAL = 0.95  # A bolder plan is tried if it costs less than this share.
 
 
 class Request(NamedTuple):
@@ -94,13 +90,13 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     kept, weight_bytes = keeping.nodes(model), _weight_bytes(model)
 
     installed = runtime_for(model, request.interpret)
-    foreign = foreign_for(model, installed)
-    plain = Runner(model, foreign)
-    samples = made_up_samples(plain) if request.data is None else read_samples(request.data, plain)
-    held = (
-        samples[1 :: max(_HELD_OUT_EVERY, math.ceil(len(samples) / _MOST_HELD_OUT))] if request.data is not None else []
-    )
-    fitted = [sample for sample in samples if sample not in held]
+    plain = Runner(model, foreign := foreign_for(model, installed))
+    if request.data is None:
+        fitted, held = made_up_samples(plain), []
+        notes.append("the error is from made-up inputs, and may be far from the real one; give samples with --data")
+    else:
+        fitted, held = held_out(read_samples(request.data, plain, options.rename))
+        notes += [] if held else ["the error is from the one sample that was fitted to, and will be larger on others"]
     planner: Planner
     if scheme is None:
         planner = HalfPlanner(model, options.only("dtype", "device", "target_format"), kept, foreign)
@@ -108,55 +104,58 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
         study = Study(model, scheme, kept, bits, 0 if request.data is None else len(fitted), foreign)
         _refuse_if_idle(study)
         planner = IntegerPlanner(study, budget)
+    reference = _measure(planner, plain, fitted, held, progress)
 
-    reference = Reference(len(model.graph.outputs))
+    # A CPU's runtime would hide the rounding of 16-bit floats, and stand in badly for another device's.
+    is_deployed = installed.is_real and scheme is not None and scheme.is_the_runtimes
+
+    def answer(candidate: Model) -> Iterable[Sequence[Any]]:
+        feeds = _loaded(held or fitted, progress, "measuring the error")
+        if is_deployed:
+            return deployed_answers(installed, candidate, feeds)
+        return Runner(candidate, foreign, scheme.rounds_data_in_blocks if scheme else 0).answers(feeds)
+
+    plan, result, errors = best_within(budget, planner, reference, answer)
+    forms, count = planner.forms(plan), len(held or fitted)
+    if all(form is Form.FLOAT for form in forms.values()):
+        notes.append("no layer gains from fewer bits, so the result is only optimized")
+    kind = "made-up input" if request.data is None else "held-out sample" if held else "sample"
+    names = {value: name for name, value in interface_of(model).outputs.items()}
+    return result, Quantization(
+        {names.get(pin.value, pin.name): error.value for pin, error in zip(model.graph.outputs, errors, strict=True)},
+        budget,
+        f"{count} {kind}{'s' * (count > 1)} in {installed.name if is_deployed else 'the interpreter'}",
+        (weight_bytes, _weight_bytes(result)),
+        planner.speedup(plan),
+        scheme.name + " for one row at a time" * bool(bits) if scheme else str(options.dtype),
+        {node.title: form.value for node, form in forms.items()},
+        {node.title: reason for node, reason in planner.reasons(plan).items()},
+        notes,
+    )
+
+
+def _measure(
+    planner: Planner, plain: Runner, fitted: Sequence[Sample], held: Sequence[Sample], progress: Callable[[str], None]
+) -> Reference:
+    """Run the float model: forwards on every sample, and backwards on a few."""
+    reference = Reference(len(plain.model.graph.outputs))
     try:
         for answers in planner.calibrate(_loaded(fitted, progress, "calibrating")):
             reference.add(answers, is_held=not held)
         for answers in plain.answers(_loaded(held, progress, "running the float model")):
             reference.add(answers, is_held=True)
     except GirError:
-        blame(samples, plain)
+        blame([*fitted, *held], plain)
         raise
     count = _PROBES[reference.has_many_rows]
-    probes = [fitted[i * len(fitted) // count].load() for i in range(count)]
-    planner.weigh(probes, reference.spreads, len(fitted), progress)
-
-    # A CPU's runtime would hide the rounding of 16-bit floats, and stand in badly for another device's.
-    runtime = installed if installed.is_real and scheme and scheme.is_the_runtimes else None
-    trials = _Trials(planner, reference, held or fitted, runtime, foreign, scheme, progress)
-    plan, result, errors = trials.best_within(budget)
-    forms = planner.forms(plan)
-    if all(form is Form.FLOAT for form in forms.values()):
-        notes.append("no layer gains from fewer bits, so the result is only optimized")
-    if request.data is None:
-        notes.append("the error is from made-up inputs, and may be far from the real one; give samples with --data")
-    elif not held:
-        notes.append("the error is from the one sample that the result was fitted to, and will be larger on others")
-    kind = "made-up input" if request.data is None else "held-out sample" if held else "sample"
-    count = len(held or fitted)
-    names = {value: name for name, value in interface_of(model).outputs.items()}
-    return result, Quantization(
-        {names.get(pin.value, pin.name): error.value for pin, error in zip(model.graph.outputs, errors, strict=True)},
-        budget,
-        f"{count} {kind}{'s' * (count > 1)} in {runtime.name if runtime else 'the interpreter'}",
-        (weight_bytes, _weight_bytes(result)),
-        planner.speedup(plan),
-        scheme.name + " for one row at a time" * bool(bits) if scheme else str(options.dtype),
-        {node.title: form.value for node, form in forms.items()},
-        _by_title(planner.reasons(plan)),
-        notes,
-    )
+    planner.weigh([fitted[i * len(fitted) // count].load() for i in range(count)], reference.spreads, progress)
+    return reference
 
 
 def _checked(request: Request, options: Options) -> tuple[float | None, int | None]:
     """The budget, and the bits of the weights if only those are to be quantized."""
     budget, weights = request.max_error, request.weights
-    if (
-        budget is not None
-        and not (isinstance(budget, int | float) or hasattr(budget, "dtype"))
-        or not 0 < (1 if budget is None else budget) < math.inf
-    ):
+    if budget is not None and not (isinstance(budget, Real) and 0 < budget < math.inf):
         raise GirError(f"--max-error takes a positive number, such as 0.05, not {budget!r}")
     if weights is not None and weights not in WEIGHT_BITS:
         raise GirError(f"--weights takes {' or '.join(WEIGHT_BITS)}, not {weights!r}")
@@ -200,57 +199,3 @@ def _loaded(samples: Sequence[Sample], progress: Callable[[str], None], stage: s
 
 def _weight_bytes(model: Model) -> int:
     return sum(x.tensor.nbytes for node in model.nodes() if not node.inputs for x in node.outputs if x.tensor)
-
-
-def _by_title(reasons: dict[Node, str]) -> dict[str, str]:
-    return {node.title: reason for node, reason in reasons.items()}
-
-
-class _Trials(NamedTuple):
-    planner: Planner
-    reference: Reference
-    samples: Sequence[Sample]
-    runtime: type[Runtime] | None
-    foreign: Foreign | None
-    scheme: Scheme | None
-    progress: Callable[[str], None]
-
-    def best_within(self, budget: float | None) -> tuple[Plan, Model, list[Error]]:
-        """Each trial shows by how much the harms were misjudged, and so what the next may expect to do."""
-        limit = math.inf if budget is None else budget
-        best, allowed, nearest, too_much = None, _FIRST_AIM * limit**2, math.inf, math.inf
-        tried: list[Plan] = []
-        for trial in range(1 if budget is None else _MAX_TRIALS):
-            plan = self.planner.plan(allowed)
-            if plan in tried or (best and not _is_worth_trying(plan, best[0], trial)):
-                break
-            tried.append(plan)
-            model = self.planner.write(plan)
-            errors = self.reference.errors(self._answers(model, f"measuring plan {trial + 1}, sample"))
-            reached = max((error.bound for error in errors), default=0)
-            if reached <= limit:
-                best = plan, model, errors
-            else:
-                nearest, too_much = min(nearest, reached), plan.harm
-            caution = 1 if best else 0.5**trial  # Each miss makes the next retreat longer.
-            ratio = _AIM * caution * limit**2 / max(reached, 1e-3 * limit) ** 2 if math.isfinite(reached) else 0.1
-            allowed = min(plan.harm * ratio, _AIM * too_much)
-            if best and too_much < math.inf:
-                allowed = math.sqrt(best[0].harm * too_much)
-        if best is None:
-            raise GirError(
-                f"no quantized model is within the error {limit:g}; the nearest had {nearest:.3g}. Raise --max-error"
-            )
-        return best
-
-    def _answers(self, model: Model, stage: str) -> Iterable[Sequence[Any]]:
-        feeds = _loaded(self.samples, self.progress, stage)
-        if self.runtime is not None:
-            return deployed_answers(self.runtime, model, feeds)
-        return Runner(model, self.foreign, self.scheme.rounds_data_in_blocks if self.scheme else 0).answers(feeds)
-
-
-def _is_worth_trying(plan: Plan, best: Plan, trials: int) -> bool:
-    """Each further trial must promise more."""
-    share = _WORTH_A_TRIAL**trials
-    return plan.time < share * best.time or plan.size < share**4 * best.size

@@ -1,7 +1,8 @@
 """How far a model's answers are from the float model's.
 
 For a float output, the error is the root mean square difference as a share of how much that output itself varies, once
-the mean of each feature (each entry of the last axis) is taken out. For any other, it is the share of elements that differ.
+the mean of each feature (each entry of the last axis) is taken out. For any other output, it is the share of its
+elements that differ.
 """
 
 from __future__ import annotations
@@ -70,7 +71,7 @@ class Reference:
             if is_real(y) and y.size:
                 spread.add(y)
         if is_held:
-            self._held.append([y.copy if y.dtype == object else self._spool.put(y) for y in arrays])
+            self._held.append([*map(self._spool.keep, arrays)])
 
     @property
     def spreads(self) -> list[float]:
@@ -102,7 +103,9 @@ def _compare(wanted: Array, given: Array, spread: _Spread) -> tuple[float, float
     """How much is wrong, and out of how much. An answer of another shape is all wrong."""
     if not is_real(wanted):
         is_alike = wanted.shape == given.shape
-        return (np.count_nonzero(wanted != given), wanted.size) if is_alike else (max(wanted.size, given.size),) * 2
+        return (
+            (int(np.count_nonzero(wanted != given)), wanted.size) if is_alike else (max(wanted.size, given.size),) * 2
+        )
     whole = spread.of(wanted) if wanted.size else 0
     if wanted.shape != given.shape:
         return (whole or spread.total * given.size / max(spread.rows * len(spread.mean), 1),) * 2

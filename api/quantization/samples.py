@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[PathLike | Mapping[str
 
 _ENOUGH = 8  # Fewer samples than this are cut along their batch, into about `_PIECES` in all.
 _PIECES = 32
+_HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 64
 _MADE_UP, _MAX_TRIED = 8, 40
 
 
@@ -36,13 +38,14 @@ class Sample(NamedTuple):
     load: Callable[[], Feeds]
 
 
-def read_samples(data: Data, runner: Runner) -> list[Sample]:
-    """Each is checked now, so that a bad one is named before any work is done."""
-    inputs, spool, samples = interface_of(runner.model).inputs, Spool(), []
+def read_samples(data: Data, runner: Runner, renamed: Mapping[str, str]) -> list[Sample]:
+    """Each is checked now, so that a bad one is named before any work is done. It has inputs by their old names."""
+    old_names, spool, samples = {new: old for old, new in renamed.items()}, Spool(), []
+    inputs = {old_names.get(name, name): value for name, value in interface_of(runner.model).inputs.items()}
     for count, given in enumerate(_listed(data)):
         if isinstance(given, Mapping):
             feeds = _checked(given, inputs, label := f"sample {count}")
-            stored = {name: x.copy if x.dtype == object else spool.put(x) for name, x in feeds.items()}
+            stored = {name: spool.keep(x) for name, x in feeds.items()}
             samples.append(Sample(label, partial(_unspooled, stored)))
         else:
             samples.append(Sample(str(given), partial(_read, given, inputs)))
@@ -64,13 +67,19 @@ def made_up_samples(runner: Runner) -> list[Sample]:
         except GirError as error:
             failure = error
             continue
-        stored = {name: x.copy if x.dtype == object else spool.put(x) for name, x in feeds.items()}
+        stored = {name: spool.keep(x) for name, x in feeds.items()}
         samples.append(Sample("a made-up input", partial(_unspooled, stored)))
         if len(samples) == _MADE_UP:
             break
     if not samples:
         raise GirError(f"the model does not run on made-up inputs ({failure}); give samples with --data")
     return samples
+
+
+def held_out(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Those to fit to, and those to measure by. They alternate, in case the samples are sorted."""
+    step = max(_HELD_OUT_EVERY, math.ceil(len(samples) / _MOST_HELD_OUT))
+    return [sample for count, sample in enumerate(samples) if count % step != 1], [*samples[1::step]]
 
 
 def blame(samples: Sequence[Sample], runner: Runner) -> None:
@@ -132,7 +141,7 @@ def _pieces(sample: Sample, load: Callable[[Sample], Feeds], most: int, runner: 
         return {name: x[start:stop] if name in batched else x for name, x in load(sample).items()}
 
     cuts = np.linspace(0, length, min(length, most) + 1).astype(int)
-    pieces = [Sample(sample.label, partial(piece, start, stop)) for start, stop in zip(cuts, cuts[1:], strict=False)]
+    pieces = [Sample(sample.label, partial(piece, start, stop)) for start, stop in pairwise(cuts)]
     try:
         next(runner.answers([pieces[0].load()]))
     except GirError:

@@ -110,7 +110,7 @@ class Tensor:
     def _packed(self) -> memoryview:
         raw = contiguous(self.numpy()).reshape(-1).view(np.uint8)
         if self.dtype.bits == 4 and not len(raw) % 2:  # Many times faster than the general way.
-            raw = raw[::2] & 15 | raw[1::2] << 4
+            raw = np.asarray(raw[::2] & 15 | raw[1::2] << 4, np.uint8)
         elif self.dtype.bits < 8:
             bits = np.unpackbits(raw[:, None], axis=1, count=self.dtype.bits, bitorder="little")
             raw = np.packbits(bits, bitorder="little")

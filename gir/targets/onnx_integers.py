@@ -26,7 +26,7 @@ _PATCH_ROW_TIME = 1500  # The least that an integer convolution spends on one ro
 _POOL_TAP_TIME = 450
 _DEPTHWISE_SLOWDOWN = {Form.FLOAT: 2.0, Form.INTEGER: 2.8}
 
-# For each element: in float, where most of these merge into a convolution, and in the kernel that a QDQ pattern becomes.
+# For each element: in float, where most of these merge into a convolution, and in the kernel that QDQ becomes.
 _FOLLOWERS = {
     "Add": (15, 25),
     "Mul": (25, 50),

@@ -14,6 +14,7 @@ import numpy as np
 
 from gir.ir.tensor import Array
 from gir.passes.quantize.ranges import halves, surprises
+from gir.passes.quantize.rounding import Precision
 
 _POWER = 16
 _STEPS = 32
@@ -63,10 +64,9 @@ class DataRounding:
 class WeightRounding:
     """Weights with a scale for each column of each group."""
 
-    def __init__(
-        self, matrices: Array, taps: int, variances: Array, sensitivity: Array, levels: float, block: int
-    ) -> None:
-        """`variances` are of the inputs, [groups, depth]. A `block` of them shares a scale, or all do if that is 0."""
+    def __init__(self, matrices: Array, taps: int, variances: Array, sensitivity: Array, precision: Precision) -> None:
+        """`variances` are of the inputs, [groups, depth]."""
+        levels, block = precision.reach, precision.block
         groups, _, width = matrices.shape
         stride = -(-width // _COLUMNS)
         sizes = np.abs(matrices[..., ::stride]).reshape(groups, taps, -1, -(-width // stride)).max(1).astype(np.float64)

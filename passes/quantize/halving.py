@@ -30,6 +30,7 @@ class HalfPlanner(Backwards):
         super().__init__(model, foreign)
         self._options, self._kept_nodes, self._dtype = options, kept, dtypes.named(options.dtype or "")
         self._peaks: defaultdict[Node, float] = defaultdict(float)
+        self._stayed: dict[float, set[Node]] = {}  # For each plan that was written, by its harm.
         self._harms: defaultdict[Node, float] = defaultdict(float)
 
     def calibrate(self, samples: Iterable[Feeds]) -> Iterable[list[Any]]:
@@ -47,9 +48,7 @@ class HalfPlanner(Backwards):
                 self._peaks[node] = max(self._peaks[node], float(peak))
         return results
 
-    def weigh(
-        self, samples: Sequence[Feeds], spreads: Sequence[float], runs: int, progress: Callable[[str], None]
-    ) -> None:
+    def weigh(self, samples: Sequence[Feeds], spreads: Sequence[float], progress: Callable[[str], None]) -> None:
         self.measure(samples, spreads, progress)
 
     def see_step(self, node: Node, xs: list[Any], ys: list[Any], gs: Gradients, pulled: Gradients) -> None:
@@ -81,12 +80,12 @@ class HalfPlanner(Backwards):
             twins[node] for node in (*self._kept_nodes, *(n for n, form in plan.forms.items() if form is Form.FLOAT))
         }
         lower(Context(model, self._options), kept, {twins[node] for node in plan.forms})
-        self._stayed = {node for node, twin in twins.items() if twin.alive}
+        self._stayed[plan.harm] = {node for node, twin in twins.items() if twin.alive}
         return model
 
     def forms(self, plan: Plan) -> dict[Node, Form]:
         layers = (node for node in self.model.nodes() if node.op.is_layer)
-        return {node: Form.FLOAT if node in self._stayed else Form.HALF for node in layers}
+        return {node: Form.FLOAT if node in self._stayed[plan.harm] else Form.HALF for node in layers}
 
     def reasons(self, plan: Plan) -> dict[Node, str]:
         reasons = {

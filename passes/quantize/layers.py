@@ -51,6 +51,20 @@ class Layer:
         return (self.adder or self.node).output
 
     @property
+    def inputs(self) -> int:
+        """The channels of its data."""
+        return self.groups * self.depth // math.prod(self.kernel)
+
+    @property
+    def outputs(self) -> int:
+        return self.depth if self.kind == "table" else self.groups * self.width
+
+    @property
+    def takes_bias(self) -> bool:
+        """Whether a bias costs it nothing."""
+        return self.kind == "convolution" or self.bias_value is not None
+
+    @property
     def source(self) -> Value:
         """The constant that holds the weights, perhaps transposed or in a narrower type."""
         return _chain(self.node.operands[self.position])[-1]
@@ -93,7 +107,7 @@ class Layer:
 
     def bias(self) -> Array | None:
         value = self.bias_value
-        return value and np.broadcast_to(value.array().astype(np.float32).reshape(-1), self.groups * self.width)
+        return None if value is None else np.broadcast_to(value.array().astype(np.float32).reshape(-1), self.outputs)
 
     def rows(self, x: Array, most: int, rng: np.random.Generator) -> Array:
         """Some of the rows that it multiplies: [rows, groups * depth]."""
@@ -117,11 +131,12 @@ class Layer:
         tensor = value.tensor
         if tensor is None or tensor.size == 1:
             return tensor is not None
-        return len(tensor.shape) >= -axis and tensor.shape[axis] == tensor.size == self.groups * self.width
+        return len(tensor.shape) >= -axis and tensor.shape[axis] == tensor.size == self.outputs
 
 
 class Dense(Layer):
     kind = "product"
+    beta = 1.0
 
     def __init__(self, node: Node, op: Product) -> None:
         super().__init__(node, 0, 1)
@@ -129,7 +144,8 @@ class Dense(Layer):
         require(not op.transpose_a, "its data is transposed")
         self.is_transposed = op.transpose_b
         self.depth, self.width = self.shape[:: -1 if op.transpose_b else 1]
-        self.alpha, self.beta = (op.alpha, op.beta) if isinstance(op, Gemm) else (1, 1)
+        if isinstance(op, Gemm):
+            self.alpha, self.beta = op.alpha, op.beta
         self._find_adder()
 
     def matrices(self) -> Array:
@@ -221,13 +237,11 @@ def find_layers(model: Model) -> Iterator[tuple[Node, Layer | str]]:
                 yield node, Table(node)
             elif isinstance(op, IntegerProduct | QuantizedProduct):
                 yield node, "it is quantized already"
-            elif op.is_layer and node.output.dtype.is_float:
-                chains = (x for x in node.operands[:2] if _may_be_weights(x))
-                if next(chains, None) is None:
-                    continue
-                require(_may_be_weights(node.operands[1]), "its weights are its left operand")
-                require(isinstance(op, Conv | Product), f"there is no integer form of a {node.op_type}")
-                yield node, Dense(node, op) if isinstance(op, Product) else Convolution(node, op)  # type: ignore[arg-type]
+            elif op.is_layer and node.output.dtype.is_float and any(map(_may_be_weights, node.operands[:2])):
+                require(any(map(_may_be_weights, node.operands[1:2])), "its weights are its left operand")
+                if not isinstance(op, Conv | Product):
+                    raise Decline(f"there is no integer form of a {node.op_type}")
+                yield node, Dense(node, op) if isinstance(op, Product) else Convolution(node, op)
         except Decline as reason:
             yield node, str(reason)
 

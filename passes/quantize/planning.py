@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
@@ -14,9 +15,11 @@ from gir.passes.quantize.study import Study
 from gir.passes.quantize.writing import write
 from gir.targets.integers import Form
 
-# Beside the whole time of the float model: what its whole size is worth, and the least that the whole budget is.
+DEFAULT_BUDGET = 0.1
+
+# As shares of the float model's time: what its whole size is worth, and the least that the whole budget is.
 _WORTH_OF_SIZE, _WORTH_OF_BUDGET = 0.03, 0.01
-_USUAL_BUDGET = 0.1
+_FREE = 1e-6  # As a price of harm, next to nothing.
 
 
 class Planner(Protocol):
@@ -25,10 +28,8 @@ class Planner(Protocol):
     def calibrate(self, samples: Iterable[Feeds]) -> Iterable[list[Any]]:
         """Watch the float model, and give its answers."""
 
-    def weigh(
-        self, samples: Sequence[Feeds], spreads: Sequence[float], runs: int, progress: Callable[[str], None]
-    ) -> None:
-        """Find the harm of each choice, from a few of the `runs` samples."""
+    def weigh(self, samples: Sequence[Feeds], spreads: Sequence[float], progress: Callable[[str], None]) -> None:
+        """Find the harm of each choice, from a few of the samples."""
 
     def plan(self, harm: float) -> Plan:
         """The cheapest that is expected to do no more harm or, failing that, the mildest that changes anything."""
@@ -45,25 +46,25 @@ class Planner(Protocol):
 
 
 class IntegerPlanner:
+    """It minimizes time or, where only weights are quantized, size."""
+
     def __init__(self, study: Study, budget: float | None) -> None:
-        self.study, self._budget = study, budget
+        self.study, self._budget, self._bits = study, budget, study.menu.bits
 
     def calibrate(self, samples: Iterable[Feeds]) -> Iterable[list[Any]]:
-        return self.study.calibration.answers(samples)
+        return self.study.evidence.calibration.answers(samples)
 
-    def weigh(
-        self, samples: Sequence[Feeds], spreads: Sequence[float], runs: int, progress: Callable[[str], None]
-    ) -> None:
-        study = self.study
-        study.sensitivity.measure(samples, spreads, progress)
-        study.conclude(runs, min(self._budget or 0, _USUAL_BUDGET), progress)
-        floats = [own[0] for own in study.choices.values() if own[0].form is Form.FLOAT]
+    def weigh(self, samples: Sequence[Feeds], spreads: Sequence[float], progress: Callable[[str], None]) -> None:
+        study, budget = self.study, self._budget or DEFAULT_BUDGET
+        study.evidence.sensitivity.measure(samples, spreads, progress)
+        study.conclude(min(budget, DEFAULT_BUDGET), progress)
+        floats = [choice for own in study.choices.values() for choice in own if choice.form is Form.FLOAT]
         self._float_time = study.other_time + sum(choice.time for choice in floats) or 1
+        self._has_floats = len(floats) == len(study.choices)
         per_byte = 1 / (sum(choice.size for choice in floats) or 1)
-        prices = (0, per_byte) if study.bits else (1 / self._float_time, _WORTH_OF_SIZE * per_byte)
-        self._search = Search(study.choices, study.joints, *prices)
-        self._least_price = (1e-6 if study.bits else _WORTH_OF_BUDGET) / max(self._budget or 0, _USUAL_BUDGET) ** 2
-        self._boldest = self._search.at_price(1e-12)
+        prices = (0, per_byte) if self._bits else (1 / self._float_time, _WORTH_OF_SIZE * per_byte)
+        self._search = Search(study.choices, study.regions.joints, *prices)
+        self._least_price = _FREE if self._bits else _WORTH_OF_BUDGET / max(budget, DEFAULT_BUDGET) ** 2
 
     def plan(self, harm: float) -> Plan:
         if self._budget is None:
@@ -80,30 +81,30 @@ class IntegerPlanner:
         return search.cheapest_with(lambda plan: plan.size > size + 1, self._least_price)[0]
 
     def write(self, plan: Plan) -> Model:
-        return write(self.study, plan.forms)
+        return write(self.study, plan.forms | self.forms(plan))
 
     def forms(self, plan: Plan) -> dict[Node, Form]:
         study = self.study
-        tied = {t: Form.FLOAT if plan.forms[own] is Form.FLOAT else Form.WEIGHTS for t, own in study.tied.items()}
-        own = {node: plan.forms[node] for node in study.layers if node in plan.forms}
-        return own | tied | dict.fromkeys(study.reasons, Form.FLOAT)
+        forms = {node: plan.forms[study.tied.get(node, node)] for node in study.layers}
+        forms |= {table: Form.WEIGHTS for table in study.tied if forms[table] is not Form.FLOAT}
+        return forms | dict.fromkeys(study.reasons, Form.FLOAT)
 
     def reasons(self, plan: Plan) -> dict[Node, str]:
-        study, reasons = self.study, {}
-        in_float = (Form.FLOAT,) if study.bits else (Form.FLOAT, Form.STORED)
-        for node in (node for node, form in self.forms(plan).items() if form in in_float):
-            bold = self._boldest.forms.get(deciding := study.tied.get(node, node))
-            if node in study.reasons:
-                reasons[node] = study.reasons[node]
-            elif bold in in_float:
-                needs_data = not study.is_fitted and study.layers[node].kind == "convolution"
+        study, boldest, reasons = self.study, self._search.at_price(_FREE), dict(self.study.reasons)
+        in_float = (Form.FLOAT,) if self._bits else (Form.FLOAT, Form.STORED)
+        around: defaultdict[Node, float] = defaultdict(float)
+        for joint in study.regions.joints:
+            for node in joint.nodes:
+                around[node] += joint.harm
+        for node in (node for node, form in self.forms(plan).items() if form in in_float and node not in reasons):
+            if (bold := boldest.forms[deciding := study.tied.get(node, node)]) in in_float:
+                needs_data = not study.menu.is_fitted and study.layers[node].kind == "convolution"
                 reasons[node] = "its ranges need samples" if needs_data else "it would be no faster"
             else:
                 harm = next(choice.harm for choice in study.choices[deciding] if choice.form is bold)
-                harm += sum(joint.harm for joint in study.joints_of.get(node, ()) if bold is Form.INTEGER)
+                harm += around[node] * (bold is Form.INTEGER)
                 reasons[node] = f"it would gain too little for its error, about {math.sqrt(harm):.2g}"
         return reasons
 
     def speedup(self, plan: Plan) -> float | None:
-        has_floats = all(own[0].form is Form.FLOAT for own in self.study.choices.values())
-        return self._float_time / (self.study.other_time + plan.time or 1) if has_floats else None
+        return self._float_time / (self.study.other_time + plan.time or 1) if self._has_floats else None

@@ -1,20 +1,26 @@
-"""The nodes that can pass integers from one to the next, and the tensors between them."""
+"""The nodes that can pass integers from one to the next, and the ranges of the tensors between them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from gir import dtypes
 from gir.ir.node import Node, Value
-from gir.ir.traversal import reach
 from gir.ops import elementwise as ops
 from gir.ops.indexing import Concat, Stack
 from gir.ops.movement import Movement
 from gir.ops.pooling import MaxPool
+from gir.passes.quantize.calibration import Site
+from gir.passes.quantize.evidence import Evidence
 from gir.passes.quantize.layers import Layer
+from gir.passes.quantize.ranges import Grid, static_range
+from gir.passes.quantize.search import Joint
 from gir.targets.integers import Form, Scheme
+
+_CROSSING_NODES = 3  # A conversion, a transposition, and a copy that keeps the runtime from moving them.
 
 
 class Member(NamedTuple):
@@ -33,38 +39,77 @@ class Member(NamedTuple):
         return is_choice and self.result is self.before_clip and len(self.data) == 1
 
 
-def find_members(layers: Mapping[Node, Layer], scheme: Scheme, kept: Container[Node]) -> dict[Node, Member]:
-    """The layers that have that form, and what is joined to them by other nodes that have it."""
-    members: dict[Node, Member] = {}
-    inner: set[Node] = set()
+class Regions:
+    """The layers that have that form, what follows them and has it too, and whatever has no other."""
 
-    def step(node: Node) -> Iterator[Node]:
-        layer = layers.get(node)
-        times = scheme.layer_times(layer.work(1)) if layer else scheme.other_times(node, 1)
-        is_plain = node.pure and node.outputs and not any(x.used for x in node.outputs[1:])
-        if Form.INTEGER not in times or node in kept or not is_plain or node.output.dtype is not dtypes.float32:
-            return
-        if node in inner or (node.op.is_layer and not layer and any(x and x.tensor for x in node.operands)):
-            return
-        data = [
-            x
-            for x in node.operands[: 1 if layer else None]
-            if x and x.dtype.is_float and x is not (layer and layer.source)
-        ]
-        members[node] = member = _with_activation(node, data, layer.result if layer else node.output, kept)
-        inner.update({member.before_clip.node, member.result.node} - {node})
-        yield from member.result.consumers
+    def __init__(
+        self, layers: Mapping[Node, Layer], scheme: Scheme, kept: Container[Node], known: Iterable[Site]
+    ) -> None:
+        """`known` tells where some tensors have their channels."""
+        self.members: dict[Node, Member] = {}
+        self.grids: dict[Value, Grid] = {}
+        self.joints: list[Joint] = []
+        self._scheme, self._axes = scheme, dict(known)
+        self._roots: dict[Value, Value] = {}  # For each computed tensor of a member, the one whose grid it has.
+        absorbed: set[Node] = set()
+        for node in (node for graph in dict.fromkeys(each.graph for each in layers) for node in graph.sorted()):
+            if node not in kept and node not in absorbed and self._may_join(node, layer := layers.get(node)):
+                self.members[node] = member = _member(node, layer, kept)
+                absorbed |= {member.before_clip.node, member.result.node}
+                self._roots |= {x: x for x in member.data if x not in self._roots and x.tensor is None}
+                source = member.data[0] if member.keeps_grid else None
+                self._roots[member.result] = self._roots.get(source or member.result, member.result)
+        self.sites = [*map(self._site, dict.fromkeys(self._roots.values()))]  # Those with a grid of their own.
 
-    # Going forwards, a node is met before the bias or the activation that it takes in.
-    starts = [node for node, layer in layers.items() if Form.INTEGER in scheme.layer_times(layer.work(1))]
-    graphs = dict.fromkeys(node.graph for node in starts)
-    musts = [node for graph in graphs for node in graph.sorted() if Form.FLOAT not in scheme.other_times(node, 1)]
-    for _ in reach([*starts, *(node for node in musts if node.inputs)], lambda node: list(step(node))):
-        pass
-    return {node: members[node] for graph in graphs for node in graph.sorted() if node in members and node not in inner}
+    def _may_join(self, node: Node, layer: Layer | None) -> bool:
+        is_plain = node.pure and node.inputs and node.outputs and not any(x.used for x in node.outputs[1:])
+        if not is_plain or node.op.bodies or node.output.dtype is not dtypes.float32:
+            return False
+        if layer is not None:
+            return Form.INTEGER in self._scheme.layer_times(layer.work(1))
+        forms = self._scheme.other_times(node, 1)
+        return Form.INTEGER in forms and (Form.FLOAT not in forms or any(x in self._roots for x in node.operands))
+
+    def _site(self, value: Value) -> Site:
+        shape = value.shape or ()
+        sized = (axis for axis in (1 - len(shape), -1) if len(shape) > 1 and isinstance(shape[axis], int))
+        return Site(value, self._axes.get(value) or next(sized, None))
+
+    def drop(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            del self.members[node]
+
+    def settle(self, evidence: Evidence, negligible: float) -> None:
+        """Choose the grids, and make the joints."""
+        scheme, makers = self._scheme, {member.result: member for member in self.members.values()}
+        touching: defaultdict[Value, dict[Node, None]] = defaultdict(dict)
+        for node, member in self.members.items():
+            for x in (*member.data, member.result):
+                touching[x][node] = None
+        on_grid: defaultdict[Value, dict[Node, None]] = defaultdict(dict)
+        for x, nodes in touching.items():
+            if x.tensor is not None:
+                self.grids[x] = Grid.over(x.array().min(initial=0), x.array().max(initial=0), scheme)
+                continue
+            on_grid[self._roots[x]] |= nodes
+            each = scheme.crossing_time + sum(scheme.entry_time(n) for n in nodes if x in self.members[n].data)
+            time = evidence.elements(self._site(self._roots[x])) * each
+            time += _CROSSING_NODES * scheme.node_time * max(map(evidence.calls, nodes))
+            is_inner = x in makers and not x.pins and all(n in nodes and n.graph is x.node.graph for n in x.consumers)
+            self.joints.append(Joint([*nodes], 0, time, not is_inner))
+        for root, nodes in on_grid.items():
+            channels, maker = evidence.of_site(self._site(root)), makers.get(root)
+            grid, harm = static_range(*channels, scheme, negligible, maker.ceiling if maker else math.inf)
+            if maker and (fixed := scheme.fixed_grid(maker.node)):
+                grid, harm = Grid(*fixed, grid.dtype), fixed[0] ** 2 / 12 * float(channels.sensitivity.sum())
+            self.grids[root] = grid
+            self.joints.append(Joint([*nodes], harm, 0, True))
+        self.grids |= {x: self.grids[self._roots[x]] for x in touching if x.tensor is None}
 
 
-def _with_activation(node: Node, data: list[Value], result: Value, kept: Container[Node]) -> Member:
+def _member(node: Node, layer: Layer | None, kept: Container[Node]) -> Member:
+    data = [x for x in ([layer.data] if layer else node.operands) if x and x.dtype.is_float]
+    result = layer.result if layer else node.output
     reader = result.consumers[0] if result.used_once else None
     if reader is not None and reader.graph is node.graph and reader not in kept:
         if isinstance(reader.op, ops.Relu):

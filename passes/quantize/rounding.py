@@ -12,7 +12,7 @@ from gir.passes.quantize.calibration import Moments
 _CHUNK = 1 << 21  # Weights that are worked on at once.
 _STRIDE = 32  # Inputs between two large products.
 _SHRINKS = (1.0, 0.95, 0.9, 0.85)
-_MEAN_LEFT = 0.1  # The bias takes out the error at the mean, but other samples have another mean.
+MEAN_LEFT = 0.1  # The bias takes out the error at the mean, but other samples have another mean.
 
 
 class Precision(NamedTuple):
@@ -51,7 +51,7 @@ class Correlations:
         self.moments, self.mean = moments, moments.mean / factors
         products, mean = moments.mean_products(), moments.in_blocks(moments.mean)
         if has_bias:
-            products -= (1 - _MEAN_LEFT) * mean[:, :, None] * mean[:, None, :]
+            products -= (1 - MEAN_LEFT) * mean[:, :, None] * mean[:, None, :]
         shrink = moments.in_blocks(1 / factors)
         variances = np.maximum(products.diagonal(0, 1, 2), 0) * shrink**2
         # Few rows show correlations that are not there.
@@ -150,7 +150,7 @@ def _compensating(
     w: Array, precision: Precision, steps: Array, zeros: Array, known: Correlations
 ) -> tuple[Array, Array]:
     """The steps from zero of each weight, and the variance of each output's error. All blocks advance together."""
-    groups, depth, width = w.shape
+    groups, _, width = w.shape
     w = known.ordered(w)
     if steps.shape[1] == 1:
         steps, zeros = (np.broadcast_to(x.repeat(len(w) // groups, 0), w.shape) for x in (steps, zeros))

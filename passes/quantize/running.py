@@ -37,6 +37,7 @@ class Runner(Interpreter):
         """`rounds_data_in_blocks` is the `Scheme`'s, to give the answers that the runtime gives."""
         super().__init__()
         self.model, self._foreign, self._block = model, foreign, rounds_data_in_blocks
+        self.runs = 0
         self._largest = 0  # The bytes of the largest tensor of a run.
 
     def answers(self, samples: Iterable[Feeds]) -> Iterator[list[Any]]:
@@ -46,6 +47,7 @@ class Runner(Interpreter):
             feeds = [{graph.value(name): array for name, array in sample.items()} for sample in group]
             for part in [feeds] if all(each.keys() == feeds[0].keys() for each in feeds) else zip(feeds):
                 yield from self.run(graph, part, [pin.value for pin in graph.outputs])
+            self.runs += len(group)
             fitting = max(1, _ABREAST_BYTES // max(1, _LIVE_TENSORS * self._largest))
             count = min(_MOST_ABREAST, 1 << fitting.bit_length() - 1)
 
@@ -98,7 +100,8 @@ def _erf(op: Op, x: Array) -> Array | None:
     y *= square
     y += np.float32(1.12814323)
     y *= x
-    return np.tanh(y, out=y)
+    np.tanh(y, out=y)
+    return np.asarray(y)
 
 
 def _gelu(op: Gelu, x: Array) -> Array | None:
@@ -129,8 +132,7 @@ def _quantize(op: Quantize, x: Array, scale: Array, zero: Array | None = None) -
 def _dequantize(op: Dequantize, x: Array, scale: Array, zero: Array | None = None) -> Array | None:
     if x.ndim != 2 or op.axis or not op.block or len(x) % op.block or scale.dtype != np.float32:
         return None
-    x, zero = (y.view(np.uint8) if y is not None and y.dtype.name == "uint4" else y for y in (x, zero))
-    y = x.reshape(len(scale), op.block, -1).astype(np.float32)
+    y = (x.view(np.uint8) if x.dtype.name == "uint4" else x).reshape(len(scale), op.block, -1).astype(np.float32)
     if zero is not None:
         y -= zero.astype(np.float32)[:, None]
     y *= scale[:, None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from gir.ir.node import Node
@@ -20,6 +21,9 @@ class Choice(NamedTuple):
     time: float
     size: float  # In bytes.
     harm: float
+
+    def plus(self, other: Choice) -> Choice:
+        return Choice(self.form, self.time + other.time, self.size + other.size, self.harm + other.harm)
 
 
 class Joint(NamedTuple):
@@ -83,16 +87,16 @@ class Search:
                 for label, choice in enumerate(sides[node]):
                     amount = whole(cost(choice)) + label if choice else whole(math.inf) << 20
                     charges.append(Charge(frozenset([self._tied[node]]), label, amount))
-            elif loose is not None:
-                chosen[node] = loose
+            else:
+                chosen[node] = loose or Choice(Form.FLOAT, 0, 0, 0)
         for joint in self.joints:
             variables, crossing = frozenset(self._tied[node] for node in joint.nodes), whole(joint.time * self.per_time)
             charges.append(Charge(variables, 1, whole(joint.harm * price) + crossing))
             charges += [] if joint.meets_float else [Charge(variables, 0, crossing)]
         labels = cheapest(charges, len(self._tied))
         chosen |= {node: choice for node, i in self._tied.items() if (choice := sides[node][labels[i]])}
-        time, size, harm = (sum(choice[field] for choice in chosen.values()) for field in (1, 2, 3))  # type: ignore[misc]
+        _, time, size, harm = reduce(Choice.plus, chosen.values(), Choice(Form.FLOAT, 0, 0, 0))
         for joint in self.joints:
-            if any(own := [labels[self._tied[node]] for node in joint.nodes]):
-                harm, time = harm + joint.harm, time + joint.time * (joint.meets_float or not all(own))
+            if any(taken := [labels[self._tied[node]] for node in joint.nodes]):
+                harm, time = harm + joint.harm, time + joint.time * (joint.meets_float or not all(taken))
         return Plan({node: chosen[node].form for node in self.choices}, time, size, harm)

@@ -97,7 +97,7 @@ class Backwards(Runner):
             number = len(self._kept)
             self._numbers[id(x)] = weakref.ref(x), number
             self._room -= x.nbytes
-            self._kept.append((lambda: x) if self._room >= 0 else self._spool.put(x))
+            self._kept.append((lambda: x) if self._room >= 0 else self._spool.keep(x))
         return number
 
     def _signs(self, like: Array, spread: float) -> Array:

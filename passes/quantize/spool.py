@@ -6,6 +6,7 @@ import math
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Spool:
                 where = tempfile.gettempdir()
                 raise GirError(f"cannot keep working data in {where}: {error.strerror}; set TMPDIR") from None
         return Spooled(self, start, array.shape, array.dtype)
+
+    def keep(self, array: np.ndarray[Any, Any]) -> Callable[[], np.ndarray[Any, Any]]:
+        """Like `put`, but strings stay in memory."""
+        return (lambda: array) if array.dtype == object else self.put(array).__call__
 
     def read(self, stored: Spooled) -> np.ndarray[Any, Any]:
         array = np.empty(stored.shape, stored.dtype)

@@ -35,8 +35,8 @@ def find_webs(layers: Mapping[Node, Layer], kept: Container[Node]) -> Iterator[W
     scalable = {node: layer for node, layer in layers.items() if _is_scalable(layer) and node not in kept}
     results, seen = {layer.result: layer for layer in scalable.values()}, set[Site]()
     for layer in scalable.values():
-        if (start := Site(layer.data, layer.axis)) not in seen:
-            finder = _Finder(scalable, results, kept, start)
+        if Site(layer.data, layer.axis) not in seen:
+            finder = _Finder(scalable, results, kept, layer)
             is_closed = finder.close()
             seen.update(finder.web.sites)
             if is_closed:
@@ -45,19 +45,18 @@ def find_webs(layers: Mapping[Node, Layer], kept: Container[Node]) -> Iterator[W
 
 def _is_scalable(layer: Layer) -> bool:
     weights = layer.node.operands[layer.position]
-    return layer.kind != "table" and weights.tensor and weights.dtype is dtypes.float32 and not layer.is_shared  # type: ignore[no-any-return]
+    return (
+        layer.kind != "table" and weights.tensor is not None and weights.dtype is dtypes.float32 and not layer.is_shared
+    )
 
 
 class _Finder:
     def __init__(
-        self, layers: Mapping[Node, Layer], results: Mapping[Value, Layer], kept: Container[Node], start: Site
+        self, layers: Mapping[Node, Layer], results: Mapping[Value, Layer], kept: Container[Node], first: Layer
     ) -> None:
         self.layers, self.results, self.kept = layers, results, kept
-        self.web, self._axes = Web([start], [], [], []), {start.value: start.axis}
-        first = layers[
-            next(node for node in start.value.consumers if node in layers and layers[node].data is start.value)
-        ]
-        self.size = first.groups * first.depth // int(np.prod(first.kernel))
+        self.web, self._axes = Web([Site(first.data, first.axis)], [], [], []), {first.data: first.axis}
+        self.size = first.inputs
 
     def close(self) -> bool:
         """Find all of it, and tell whether every end can take a factor."""

@@ -25,7 +25,8 @@ from gir.passes.prune import remove_unneeded
 from gir.passes.quantize.layers import Convolution, Layer
 from gir.passes.quantize.ranges import Grid
 from gir.passes.quantize.spool import Spooled
-from gir.passes.quantize.study import Study, Weights
+from gir.passes.quantize.study import Study
+from gir.passes.quantize.weights import Weights
 from gir.rewrite.edit import Edit
 from gir.targets.integers import Form
 
@@ -34,7 +35,6 @@ _SINGLE = dtypes.float32
 
 def write(study: Study, forms: Mapping[Node, Form]) -> Model:
     writer = _Writer(study)
-    forms = {**forms, **{table: Form.WEIGHTS for table, own in study.tied.items() if forms[own] is not Form.FLOAT}}
     for node in (node for graph in study.model.graph.walk() for node in graph.sorted()):
         if forms.get(node, Form.FLOAT) is not Form.FLOAT:
             writer.rewrite(node, forms[node])
@@ -47,17 +47,22 @@ class _Writer:
     def __init__(self, study: Study) -> None:
         self.study, self.scheme, self.model = study, study.scheme, study.model.copy()
         self._twins = dict(zip(study.model.nodes(), self.model.nodes(), strict=True))
+        self._grids = study.regions.grids
         self._made: dict[Hashable, Any] = {}  # What several layers can read.
         self._integers: set[Node] = set()  # What stands for the `INTEGER` nodes.
         self._rounded: set[Value] = set()  # Their results.
 
     def rewrite(self, original: Node, form: Form) -> None:
-        node, layer, member = self._twins[original], self.study.layers.get(original), self.study.members.get(original)
+        node, layer, member = (
+            self._twins[original],
+            self.study.layers.get(original),
+            self.study.regions.members.get(original),
+        )
         with _editing(node) as b:
             if layer is None:
                 old = new = node.output
                 for was, x in dict(zip(original.operands, node.operands, strict=True)).items():
-                    if was in self.study.grids and (rounded := self._on_grid(b, x, self.study.grids[was])) is not x:
+                    if was in self._grids and (rounded := self._on_grid(b, x, self._grids[was])) is not x:
                         b.redirect(x, rounded, [use for use in x.uses if use[0] is node])
             else:
                 old = self._twin(layer.result)
@@ -66,7 +71,7 @@ class _Writer:
         if form is Form.INTEGER and member is not None:
             self._integers.update([node, *(new for new in b.added if not isinstance(new.op, Quantize))])
             result = new if member.result is member.before_clip else self._twin(member.result)
-            grid = self.study.grids[member.result]
+            grid = self._grids[member.result]
             is_implied = grid.ends[0] == 0 and grid.ends[1] <= member.ceiling * (1 + 1e-6)
             with _editing(result.node) as b:
                 b.replace(result, rounded := _round_trip(b, new if is_implied else result, grid))
@@ -107,12 +112,12 @@ class _Writer:
         return self._once(b, (x, grid), lambda: _round_trip(b, x, grid))
 
     def _layer(self, b: Edit, layer: Layer, form: Form) -> Value:
-        weights, bias = self.study.weights(layer, form), layer.bias()
+        weights, bias = self.study.rounder.weights(layer, form), layer.bias()
         if layer.kind == "table":
             return self._lookup(b, layer, weights, b.root.operands[1])
         if weights.drift is not None:
             bias = weights.drift if bias is None else bias + weights.drift
-        x, divisors = b.root.operands[0], self.study.divisors.get(layer.node)
+        x, divisors = b.root.operands[0], self.study.evidence.divisors.get(layer.node)
         if x.dtype is not _SINGLE:
             x = self._once(b, (x, _SINGLE), lambda: b(ops.Cast(_SINGLE), x))
         if divisors is not None and form is not Form.STORED:
@@ -122,7 +127,7 @@ class _Writer:
         w = self._widened(b, layer, weights, divisors) if form is Form.STORED else self._dequantized(b, layer, weights)
         added: Value | Array | None = bias
         if form in (Form.STATIC, Form.INTEGER):
-            grid = self.study.grids[layer.node if form is Form.STATIC else layer.data]
+            grid = self.study.static_grids[layer.node] if form is Form.STATIC else self._grids[layer.data]
             x = (
                 self._on_grid(b, x, grid)
                 if form is Form.INTEGER
@@ -195,7 +200,7 @@ class _Writer:
 
         def packed() -> Array:
             both = levels()
-            return both[:, :half] | both[:, half:] << 4
+            return np.asarray(both[:, :half] | both[:, half:] << 4)
 
         table = self._once(
             b, levels.start, lambda: b.adopt(b.constant(Tensor(dtypes.uint8, (layer.width, half), packed)))

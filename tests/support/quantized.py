@@ -22,7 +22,8 @@ def loaded(text, opset=18, **initializers):
 
 def perceptron(opset=18):
     return loaded(
-        "g (float[n,128] x) => (float[n,64] y) { [first] a = Gemm<transB=1>(x, v, b) r = Relu(a) [last] y = MatMul(r, w) }",
+        """g (float[n,128] x) => (float[n,64] y) {
+            [first] a = Gemm<transB=1>(x, v, b)  r = Relu(a)  [last] y = MatMul(r, w) }""",
         opset,
         v=weights(256, 128, inputs=128),
         b=random(256),

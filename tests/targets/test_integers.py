@@ -19,10 +19,10 @@ CPU = scheme_for(Target("onnx"))
 
 def studied(model, samples, scheme=CPU):
     study, reference = Study(model, scheme, (), None, len(samples), None), Reference(1)
-    for results in study.calibration.answers(samples):
+    for results in study.evidence.calibration.answers(samples):
         reference.add(results, is_held=False)
-    study.sensitivity.measure(samples[:2], reference.spreads, print)
-    study.conclude(len(samples), 0.1, print)
+    study.evidence.sensitivity.measure(samples[:2], reference.spreads, print)
+    study.conclude(0.1, print)
     return study
 
 
@@ -70,7 +70,7 @@ def test_it_rounds_the_data_of_a_product_with_quantized_weights():
 
 def test_a_whole_network_stays_in_integers():
     study = studied(network(), samples := noise(1, 32, 24, 24))
-    model = write(study, dict.fromkeys(study.members, Form.INTEGER))
+    model = write(study, dict.fromkeys(study.regions.members, Form.INTEGER))
     ends = {"QuantizeLinear": 1, "Transpose": 2, "DequantizeLinear": 1}
     assert deployed(model) == {"QLinearConv": 4, "NhwcMaxPool": 1, "QLinearAdd": 1, **ends}
     assert departure(model, samples) < 0.2 * real_error(network(), model, samples)
@@ -90,7 +90,7 @@ def test_what_follows_a_convolution_has_a_kernel(middle, kernel):
     text = f"g (float[1,16,8,8] x) => (float[1,16,?,?] y) {{ a = Conv(x, v) {middle} y = Conv(m, w) }}"
     original = loaded(text, v=weights(16, 16, 1, 1), w=weights(16, 16, 1, 1, seed=1))
     study = studied(original.copy(), samples := noise(1, 16, 8, 8))
-    model = write(study, dict.fromkeys(study.members, Form.INTEGER))
+    model = write(study, dict.fromkeys(study.regions.members, Form.INTEGER))
     assert deployed(model)[kernel] == 1 and deployed(model)["DequantizeLinear"] == 1
     assert departure(model, samples) < 0.3 * real_error(original, model, samples)
 
@@ -164,7 +164,8 @@ def test_a_target_can_demand_integers_everywhere(monkeypatch):
     monkeypatch.setattr("gir.api.quantization.driver.scheme_for", lambda target: AllIntegers())
     original = loaded(
         """g (float[n,8,6,6] x) => (float[n,10] y) {
-            s = Mul(x, half)  t = Tanh(s)  c = Conv(t, k)  r = Relu(c)  f = Flatten(r)  g = Gemm(f, w, b)  y = Softmax(g) }""",
+            s = Mul(x, half)  t = Tanh(s)  c = Conv(t, k)  r = Relu(c)  f = Flatten(r)
+            g = Gemm(f, w, b)  y = Softmax(g) }""",
         half=np.float32(0.5),
         k=weights(8, 8, 3, 3, inputs=20),
         w=weights(128, 10),

@@ -221,12 +221,13 @@ def test_a_result_takes_empty_and_silent_inputs():
 
 def test_an_operator_that_only_the_runtime_knows():
     original = loaded(
-        "g (float[n,128] x) => (float[n,128] y) { a = MatMul(x, w)  y = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(a) }",
+        """g (float[n,128] x) => (float[n,128] y) {
+            a = MatMul(x, w)  y = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(a) }""",
         w=weights(128, 128),
     )
     original.opsets["ai.onnx.ml"] = 1
     assert gir.quantize(original.copy(), noise(64, 128)).error < 0.03
-    with pytest.raises(gir.GirError, match="sample 0: cannot run .*Scaler.*with onnxruntime installed"):
+    with pytest.raises(gir.GirError, match=r"sample 0: cannot run .*Scaler.*with onnxruntime installed"):
         gir.quantize(original, noise(64, 128), interpret=True)
 
 
@@ -299,6 +300,10 @@ def test_half_precision_by_measurement():
     assert real_error(half_trap(), model, noise(16, 64, seed=9)) < 0.002
 
 
+def gir_command(line):
+    return dispatch(line.split())
+
+
 class TestCommand:
     @pytest.fixture(autouse=True)
     def folder(self, tmp_path, monkeypatch):
@@ -309,11 +314,11 @@ class TestCommand:
             np.savez(f"data/{k}.npz", label=k, **sample)
 
     def test_it_reports(self, capsys):
-        assert dispatch("quantize m.onnx -o q.onnx --data data --keep last --interpret --rename y=z".split()) == 0
+        assert gir_command("quantize m.onnx -o q.onnx --data data --keep last --interpret --rename x=w,y=z") == 0
         printed = capsys.readouterr().out
         assert all(word in printed for word in ("error", "budget 0.1", "MB", "speed-up", ": it is kept"))
         assert onnx.load("q.onnx").graph.output[0].name == "z"
-        assert dispatch("quantize m.onnx -o q.onnx --data data/0.npz --json --interpret".split()) == 0
+        assert gir_command("quantize m.onnx -o q.onnx --data data/0.npz --json --interpret") == 0
         assert 0 < json.loads(capsys.readouterr().out)["error"] < 0.1
 
     @pytest.mark.parametrize(
@@ -327,7 +332,7 @@ class TestCommand:
     )
     def test_a_bad_sample_is_named(self, arrays, message, capsys, tmp_path):
         np.savez("data/bad.npz", **arrays)
-        assert dispatch("quantize m.onnx -o q.onnx --data data".split()) == 1
+        assert gir_command("quantize m.onnx -o q.onnx --data data") == 1
         printed = capsys.readouterr().err
         assert "data/bad.npz" in printed and message in printed and not (tmp_path / "q.onnx").exists()
 
@@ -335,14 +340,14 @@ class TestCommand:
         gir.save(block(), "block.onnx")
         for k, sample in enumerate(texts()):
             np.savez(f"data/{k}.npz", ids=sample["ids"] + 500 * (k == 3))
-        assert dispatch("quantize block.onnx -o q.onnx --data data --interpret".split()) == 1
+        assert gir_command("quantize block.onnx -o q.onnx --data data --interpret") == 1
         assert "data/3.npz: cannot run" in capsys.readouterr().err
 
     def test_optimize_measures_half_precision(self, capsys):
-        assert dispatch("optimize m.onnx -o h.onnx --dtype float16 --data data --keep last".split()) == 0
+        assert gir_command("optimize m.onnx -o h.onnx --dtype float16 --data data --keep last") == 0
         assert "last: it is kept" in capsys.readouterr().out
         assert {x.data_type for x in onnx.load("h.onnx").graph.initializer} == {1, 10}
-        assert dispatch("optimize m.onnx -o h.onnx --keep last".split()) == 2
+        assert gir_command("optimize m.onnx -o h.onnx --keep last") == 2
 
     def test_tensorflow_to_onnx(self, tmp_path, capsys):
         def build(tf, x):
@@ -354,9 +359,9 @@ class TestCommand:
         graph = tf_graph(build, x=("float32", [None, 24, 24, 32]))
         (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
         np.savez("images.npz", x=random(8, 24, 24, 32))
-        assert dispatch("quantize m.pb -o q.onnx --data images.npz --keep mine --interpret --json".split()) == 0
+        assert gir_command("quantize m.pb -o q.onnx --outputs y --data images.npz --keep mine --interpret --json") == 0
         report = json.loads(capsys.readouterr().out)
         assert len(report["forms"]) == 4 and list(report["left_in_float"].values()).count("it is kept") == 1
         fresh = [{"x:0": random(4, 24, 24, 32)}]
-        error = real_error(gir.convert(gir.load(graph), "onnx"), gir.load("q.onnx"), fresh)
+        error = real_error(gir.convert(gir.load(graph), "onnx", outputs=["y"]), gir.load("q.onnx"), fresh)
         assert error == pytest.approx(report["error"], rel=0.25)
