@@ -314,7 +314,7 @@ class TestCommand:
             np.savez(f"data/{k}.npz", label=k, **sample)
 
     def test_it_reports(self, capsys):
-        assert gir_command("quantize m.onnx -o q.onnx --data data --keep last --interpret --rename x=w,y=z") == 0
+        assert gir_command("quantize m.onnx -o q.onnx --data data --keep last --interpret --rename x=in,y=z") == 0
         printed = capsys.readouterr().out
         assert all(word in printed for word in ("error", "budget 0.1", "MB", "speed-up", ": it is kept"))
         assert onnx.load("q.onnx").graph.output[0].name == "z"
