@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser, required=False)
     arguments.add_interface(parser)
     arguments.add_surgery(parser)
+    arguments.add_state(parser)
     arguments.add_verbosity(parser)
     verify.add_verify(parser)
     parser.set_defaults(verbose=False)
@@ -97,5 +98,6 @@ def run(args: argparse.Namespace) -> None:
     with Writer(model.sources) as writer:
         apart = arguments.external_data(args)
         written = plan_saving(writer, model, output, target.name, args.add_shapes, args.force, apart)
+        arguments.plan_initial_state(args, writer, report)
     report.notes.extend(written.notes)
     terminal.show_report(args, report, model.sources.size, written.size)

@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
     add_budget(parser)
     arguments.add_surgery(parser)
+    arguments.add_state(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
     arguments.add_verbosity(parser, "list every operator, pass and rule")
     verify.add_verify(parser)
@@ -104,6 +105,7 @@ def run(
             apart = arguments.external_data(args)
             output = plan_saving(writer, result, args.output, target.name, args.add_shapes, args.force, apart)
             report.notes.extend(output.notes)
+            arguments.plan_initial_state(args, writer, report)
             if args.report is not None:
                 from gir.api.reports.page import report_page
 

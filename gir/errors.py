@@ -7,6 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+NOT_KNOWN = "is not known"  # How a reason ends if better types might lift it.
+
 
 class GirError(Exception):
     """A refusal: the message names the file or node at fault, and the remedy."""
@@ -37,6 +39,14 @@ class Misfit(Decline):
     """The operands provably do not fit the operator, so the node fails whenever it runs."""
 
 
+class Lacking(Decline):
+    """The target has no way to compute a neutral operator, or none for this element type."""
+
+    def __init__(self, name: str, dtype: object = None) -> None:
+        super().__init__(f"the target has no {name}" + (f" for {dtype}" if dtype else ""))
+        self.dtype = dtype
+
+
 # What numpy raises when operands do not fit an operator, as in a damaged file or a branch never taken.
 MISFIT = (ValueError, ArithmeticError)
 
@@ -47,10 +57,16 @@ def require(condition: object, reason: str) -> None:
         raise Decline(reason)
 
 
+def require_kernel(condition: object, name: str, dtype: object) -> None:
+    """In a decomposition: unless the condition holds, only the element type can have kept the target from it."""
+    if not condition:
+        raise Lacking(name, dtype)
+
+
 def known(value: T | None, what: str) -> T:
     """Return the value, or decline because it is unknown."""
     if value is None:
-        raise Decline(f"{what} is not known")
+        raise Decline(f"{what} {NOT_KNOWN}")
     return value
 
 

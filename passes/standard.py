@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gir import sizes
 from gir.errors import GirError
 from gir.ir.graph import Graph
+from gir.ops.layers import Activated
 from gir.passes.inline import drop_unused_functions
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context
@@ -50,27 +51,42 @@ def _has_plain_sizes(graph: Graph) -> bool:
     return all(shape is not None and all(sizes.is_plain(dim, given) for dim in shape) for shape in shapes)
 
 
+def _has_fused_kernels(context: Context) -> bool:
+    model = context.model
+    return Activated in model.dialect.emitters and Target.of(model, context.options).dialect == model.dialect.name
+
+
 def _has_casts_to_join(context: Context) -> bool:
     """A port that is given the lower precision too needs no detour through float32."""
     options = context.options
     return bool(options.dtype and (options.input_types or options.output_types))
 
 
+def _exposes_state(context: Context) -> bool:
+    return context.options.expose_state
+
+
+_KEEP_UPDATES = Step("keep_updates", when=lambda context: _exposes_state(context) and context.options.outputs)
+_EXPOSE = Step("expose_state", when=_exposes_state)
 _LIFT = Step("lift_functions", when=_has_object_graph)
 OPTIMIZE = Pipeline(
     [
         _LIFT,
+        _KEEP_UPDATES,
         Step("remove_saver", when=_may_freeze),
         Step("extract"),
         Step("inline", when=lambda context: context.model.functions),
         Step("freeze", when=_may_freeze),
         Step("simplify"),
         Step("refreeze", when=_has_frozen),
+        _EXPOSE,
+        Step("simplify", when=_exposes_state),
         Step("merge_entry_points", when=_has_lifted),
         Step("simplify", when=lambda context: context.trace.fired["merge_entry_points"]),
         Step("layout"),
         Step("simplify", when=lambda context: context.trace.fired["layout"]),
         Step("settle", when=_may_be_unsettled),
+        Step("fuse_kernels", when=_has_fused_kernels),
         Step("lower_precision", when=lambda context: context.options.dtype),
         Step("casts", when=_has_casts_to_join),
     ],
@@ -79,8 +95,8 @@ OPTIMIZE = Pipeline(
 
 
 def freezing(only: Sequence[str] = (), exclude: Sequence[str] = ()) -> Pipeline:
-    steps = [Step("remove_saver"), Step("extract", {"keep_defaults": True})]
-    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude})], refines_outputs=True)
+    steps = [_KEEP_UPDATES, Step("remove_saver"), Step("extract", {"keep_defaults": True})]
+    return Pipeline([_LIFT, *steps, Step("freeze", {"only": only, "exclude": exclude}), _EXPOSE], refines_outputs=True)
 
 
 @graph_pass(heeds=["fast_math", "strip_debug"])

@@ -17,7 +17,7 @@ _MOST = 12  # Tensors. With more, the refused nodes are all over the model, and 
 
 
 def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> list[str]:
-    """A line for the part after those nodes and one for the part before them, where there is such a part."""
+    """The flags for the part after those nodes and for the part before them, where there is such a part."""
     nodes = set(filter(None, map(graph.holder, refused)))
     if not all(node.inputs or node.subgraphs for node in nodes):
         return []  # An input or a weight is at fault.
@@ -35,13 +35,13 @@ def cuts_around(graph: Graph, interface: Interface, refused: Iterable[Node]) -> 
         lines.append(f"  the part after them: --inputs {_spelled(after)}{untyped}")
     if _can_cut(before := list(dict.fromkeys(before))):
         lines.append(f"  the part before them: --outputs {_spelled(before)}")
-    return lines
+    return ["To leave them out, convert", *lines] if lines else []
 
 
 def _can_cut(values: Collection[Value]) -> bool:
     def is_plain(value: Value) -> bool:
         is_handle = value.dtype in (dtypes.resource, dtypes.variant)
-        return value.type.kind is Kind.TENSOR and not (is_handle or value.dtype.is_quantized or value.node.frame_depth)
+        return value.type.kind is Kind.TENSOR and not (is_handle or value.dtype.is_complex or value.node.frame_depth)
 
     return 0 < len(values) <= _MOST and all(map(is_plain, values))
 

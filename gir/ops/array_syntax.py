@@ -12,6 +12,8 @@ from gir.ops import elementwise as ops
 from gir.ops import vectors
 from gir.ops.base import Op
 from gir.ops.indexing import Gather, Stack
+from gir.ops.linalg import MatMul
+from gir.ops.padding import Pad
 from gir.ops.reduction import ReduceMax, ReduceMin, ReduceSum
 from gir.ops.shapes import Range, Transpose, Unsqueeze
 
@@ -41,6 +43,23 @@ _ELEMENTWISE: dict[Any, type[Op]] = {
     np.equal: ops.Equal,
     np.bitwise_and: ops.And,
     np.bitwise_or: ops.Or,
+    np.invert: ops.Not,
+    np.not_equal: ops.NotEqual,
+    np.sign: ops.Sign,
+    np.clip: ops.Clip,
+    np.sqrt: ops.Sqrt,
+    np.exp: ops.Exp,
+    np.expm1: ops.Expm1,
+    np.log: ops.Log,
+    np.log1p: ops.Log1p,
+    np.sin: ops.Sin,
+    np.cos: ops.Cos,
+    np.tan: ops.Tan,
+    np.sinh: ops.Sinh,
+    np.cosh: ops.Cosh,
+    np.tanh: ops.Tanh,
+    np.arctan2: ops.Atan2,
+    np.matmul: MatMul,
 }
 
 
@@ -66,11 +85,13 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.stack:
             return self._make(Stack(args[1]), *args[0])
+        if function is np.pad:
+            return self._make(Pad, self, args[1])
         if function is np.expand_dims:
             return self._make(Unsqueeze(args[1]), self) if args[1] else self
         return self._make(_ELEMENTWISE[function], *args)
 
-    def __getitem__(self, index: int) -> Traced:
+    def __getitem__(self, index: int | Traced) -> Traced:
         return self.take(index, 0)
 
     @property

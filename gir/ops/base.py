@@ -6,7 +6,7 @@ import enum
 from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
-from gir.errors import Decline
+from gir.errors import Decline, Lacking
 from gir.ir.attributes import comparable
 from gir.ir.types import Type, normalize_axis
 from gir.sizes import Dim
@@ -114,11 +114,15 @@ class Op:
         cls.parameters = (*cls.parameters, *new)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not (args or kwargs):
+            return
         names = self.parameters
         if len(args) > len(names) or (kwargs and not kwargs.keys() <= set(names)):
             raise TypeError(f"{type(self).__name__} has the parameters ({', '.join(names)})")
-        if args or kwargs:
-            self.__dict__.update(zip(names, args, strict=False), **kwargs)
+        given = self.__dict__
+        for position, value in enumerate(args):
+            given[names[position]] = value
+        given |= kwargs
 
     def infer(self, *operands: Any, **_: Any) -> Types:
         """The types of the results. Element types also follow from the format's signature, so this may decline."""
@@ -159,7 +163,7 @@ class Op:
 
     def decompose(self, b: Builder, *operands: Any, **_: Any) -> Values:
         """The same results from simpler neutral operators, for a target that lacks this one."""
-        raise Decline(f"the target has no {self.name}")
+        raise Lacking(self.name)
 
     def effects(self) -> Effect:
         """`effect`, unless it depends on the parameters, as with an operator that holds graphs."""
@@ -185,7 +189,10 @@ class Op:
         return type(self)(**{**vars(self), **parameters})
 
     def key(self) -> Hashable:
-        return type(self), *[comparable(getattr(self, name)) for name in self.parameters]
+        key: tuple[Any, ...] = (type(self),)
+        for name in self.parameters:
+            key += (comparable(getattr(self, name)),)
+        return key
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Op) and self.key() == other.key()
@@ -229,7 +236,7 @@ class EachElement(Op):
 class Opaque(Op):
     """A node that gir does not model. It is kept as it is, and never folded."""
 
-    reason: str = "gir has no neutral operator for it"
+    reason: str = "gir does not know this operator"
     is_misfit: bool = False  # It is modelled, but cannot run on its operands.
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +15,26 @@ from gir.ir.types import Type, normalize_axis, unknown_shape
 from gir.ops import vectors
 from gir.ops.arguments import ints
 from gir.ops.base import Lane, LikeOperand, Op, Perm, Permuted, Role, Values, lanes_beside
-from gir.ops.elementwise import Add, And, Div, FloorDiv, Less, Maximum, Minimum, Mod, Mul, Neg, Sub, Where
-from gir.ops.elementwise.base import emit_natively, finite_range, in_wider_type
-from gir.ops.indexing import AlongAxis, Concat, Gather, Unstack
-from gir.ops.reduction import ReduceMax, ReduceProd
+from gir.ops.elementwise import (
+    Add,
+    And,
+    Cast,
+    Div,
+    FloorDiv,
+    Less,
+    Maximum,
+    Minimum,
+    Mod,
+    Mul,
+    Neg,
+    NotEqual,
+    Sqrt,
+    Sub,
+    Where,
+)
+from gir.ops.elementwise.base import ON_ARRAYS, at_least_single, emit_natively, finite_range, in_wider_type
+from gir.ops.indexing import AlongAxis, Concat, Gather, Stack, Unstack
+from gir.ops.reduction import CumSum, ReduceMax, ReduceMin, ReduceProd, ReduceSum, Reduction, TopK
 from gir.ops.shapes import Expand, Fill, FillLike, Range, Size, Transpose, Unsqueeze
 
 if TYPE_CHECKING:
@@ -27,6 +43,12 @@ if TYPE_CHECKING:
     from gir.rewrite.builder import Builder
 
 _COMBINE = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS: dict[str, tuple[type[Reduction], type[Op]]] = {
+    "add": (ReduceSum, Add),
+    "mul": (ReduceProd, Mul),
+    "max": (ReduceMax, Maximum),
+    "min": (ReduceMin, Minimum),
+}
 
 
 def positions(b: Builder, x: Value, axis: int) -> Value:
@@ -159,12 +181,20 @@ class ScatterND(LikeOperand):
         if self.reduction == "mean":
             counts = b(ScatterND("add"), b(FillLike(1), x), indices, b(FillLike(1), updates))
             return b(Div if x.dtype.is_float else FloorDiv, b(ScatterND("add"), x, indices, updates), counts)
-        if self.reduction != "mul":
+        try:
             return in_wider_type(b, self, x, indices, updates, data=slice(None, None, 2))[0]
+        except Decline:
+            if self.reduction == "none":
+                raise
+        # The updates of each place are combined among themselves first.
         rows = vectors.count(b, x, range(_depth(indices)))
         numbered = vectors.reshape(b, b(Range, 0, rows, 1), vectors.sizes_of(b, x, range(_depth(indices))))
-        factors = emit_natively(b, SegmentReduce("mul"), updates, b(GatherND, numbered, indices), rows)[0]
-        return b(Mul, x, vectors.reshape(b, factors, vectors.shape_of(b, x)))
+        places = b(GatherND, numbered, indices)
+        if self.reduction == "mul" and SegmentReduce in b.dialect.emitters:
+            combined = emit_natively(b, SegmentReduce("mul"), updates, places, rows)[0]
+        else:
+            combined = _reduced_side_by_side(b, self.reduction, updates, places, rows)
+        return b(_REDUCTIONS[self.reduction][1], x, vectors.reshape(b, combined, vectors.shape_of(b, x)))
 
     def over_rows(self, b: Builder, rows: Rows, x: Value, indices: Value, updates: Value) -> Values:
         indices = vectors.cast(b, rows.spread(indices), dtypes.int64)
@@ -240,53 +270,133 @@ class CacheUpdate(AlongAxis, LikeOperand):
         return b(ScatterND, cache, _whole_indices(b, at, axis), update)
 
 
-def _neutral_element(reduction: str, dtype: dtypes.DType) -> Any:
-    if reduction in ("add", "mul"):
-        return int(reduction == "mul")
-    least, greatest = finite_range(dtype)
-    return least if reduction == "max" else greatest
+def ascending(b: Builder, keys: Value) -> Value:
+    """The order that sorts a vector, and keeps equal entries as they are."""
+    return b.results(TopK(0, largest=False), keys, vectors.size_of(b, keys, 0))[1]
+
+
+def largest(b: Builder, x: Value, at_least: int = 0) -> Value:
+    """Of an integer vector, which may be empty."""
+    return b(ReduceMax((0,)), vectors.vector(b, at_least, x))
+
+
+def places_in_runs(b: Builder, ids: Value) -> Value:
+    """For each entry of a vector of natural numbers, how many equal ones come directly before it."""
+    at, before = positions(b, ids, 0), vectors.take(b, vectors.vector(b, -1, ids), 0, 0, -1)
+    begins = vectors.cast(b, b(NotEqual, ids, before), dtypes.int64)
+    run = b(CumSum, begins, b.constant(0))
+    # Runs count from 1, and the entries that begin none all write to slot 0.
+    starts = b(ScatterND, vectors.vector(b, 0, at), b(Unsqueeze((1,)), b(Mul, run, begins)), at)
+    return b(Sub, at, b(Gather(0), starts, run))
 
 
 class SegmentReduce(Op):
     """Combines the data's entries that have the same id, into `count` rows. A negative id drops its entry."""
 
     reduction: str = "add"
+    drops: bool = True  # False if no id is negative.
+
+    def start(self, dtype: dtypes.DType) -> Any:
+        """What each row holds before any entry is combined into it."""
+        if self.reduction in ("add", "mul"):
+            return int(self.reduction == "mul")
+        return finite_range(dtype)[self.reduction == "min"]
 
     def infer(self, x: Value, ids: Value, count: Value) -> Type:
         return Type(x.dtype, (count.as_shape() or unknown_shape(1)) + x.dims[ids.rank :])
 
     def evaluate(self, x: Array, ids: Array, count: Array) -> Array:
-        neutral = _neutral_element(self.reduction, dtypes.from_numpy(x.dtype))
+        neutral = self.start(dtypes.from_numpy(x.dtype))
         empty = np.full((count.item(), *x.shape[ids.ndim :]), neutral, x.dtype)
         return ScatterND(self.reduction).evaluate(empty, ids[ids >= 0][:, None], x[ids >= 0])
 
     def decompose(self, b: Builder, x: Value, ids: Value, count: Value) -> Value:
-        # Dropped entries go to one more row, which is cut off.
         ids, count = (vectors.cast(b, value, dtypes.int64) for value in (ids, count))
-        shape = vectors.vector(b, b(Add, count, 1), vectors.take(b, vectors.shape_of(b, x), 0, ids.rank))
-        empty = b(Fill, shape, b.constant(_neutral_element(self.reduction, x.dtype), x.dtype))
-        rows = b(Unsqueeze((-1,)), b(Where, b(Less, ids, 0), count, ids))
-        return vectors.take(b, b(ScatterND(self.reduction), empty, rows, x), 0, 0, -1)
+        if self.drops:  # Dropped entries go to one more row, which is cut off.
+            ids = b(Where, b(Less, ids, 0), count, ids)
+            return vectors.take(b, b(self.replace(drops=False), x, ids, b(Add, count, 1)), 0, 0, -1)
+        inner = vectors.take(b, vectors.shape_of(b, x), 0, ids.rank)
+        empty = b(Fill, vectors.vector(b, count, inner), b.constant(self.start(x.dtype), x.dtype))
+        return b(ScatterND(self.reduction), empty, b(Unsqueeze((-1,)), ids), x)
 
 
-class SortedSegmentSum(Op):
-    """Sums the rows, or the picked rows, that have the same id. The last id is the largest, and settles the length."""
+class UnboundedSegmentReduce(SegmentReduce):
+    """Its maxima and minima start from infinity, and not from the end of the finite range."""
 
-    mean: bool = False
+    def start(self, dtype: dtypes.DType) -> Any:
+        start = super().start(dtype)
+        return math.copysign(math.inf, start) if dtype.is_float and self.reduction in ("max", "min") else start
 
-    def infer(self, x: Value, ids: Value, picks: Value | None = None) -> Type:
-        return Type(x.dtype, (sizes.unknown(), *x.dims[1:]))
 
-    def evaluate(self, x: Array, ids: Array, picks: Array | None = None) -> Any:
-        x, count = x if picks is None else Gather().evaluate(x, picks), np.asarray(ids.max(initial=-1) + 1)
-        total, members = (SegmentReduce().evaluate(data, ids, count) for data in (x, np.ones_like(x)))
-        return Div().evaluate(total, np.maximum(members, 1)) if self.mean else total
+def _reduced_side_by_side(b: Builder, reduction: str, x: Value, ids: Value, count: Value) -> Value:
+    """A `SegmentReduce` for a target whose scatter cannot combine: each segment is padded to the longest."""
+    inner = vectors.sizes_of(b, x, range(ids.rank, x.rank))
+    x, ids = vectors.reshape(b, x, b(Size, ids), inner), vectors.reshape(b, ids, -1)
+    order = ascending(b, ids)
+    rows = b(Gather(0), ids, order)
+    columns = places_in_runs(b, rows)
+    padding = b.constant(UnboundedSegmentReduce(reduction).start(x.dtype), x.dtype)
+    empty = b(Fill, vectors.vector(b, count, b(Add, largest(b, columns), 1), inner), padding)
+    laid = b(ScatterND, empty, b(Stack(1), rows, columns), b(Gather(0), x, order))
+    return b(_REDUCTIONS[reduction][0]((1,)), laid)
 
-    def decompose(self, b: Builder, x: Value, ids: Value, picks: Value | None = None) -> Value:
+
+def tally(b: Builder, ids: Value, count: Value) -> Value:
+    """How often each number below `count` occurs in a vector that holds no others."""
+    return b(SegmentReduce(drops=False), b(Fill, vectors.shape_of(b, ids), b.constant(1)), ids, count)
+
+
+class SortedSegments(Op):
+    """Combines the rows, or the picked rows, that have the same id. The ids ascend, and the last settles the length of
+    the result unless a count does."""
+
+    def infer(self, x: Value, ids: Value, picks: Value | None = None, count: Value | None = None) -> Type:
+        return Type(x.dtype, (*((count and count.as_shape()) or unknown_shape(1)), *x.dims[1:]))
+
+    def evaluate(self, x: Array, ids: Array, picks: Array | None = None, count: Array | None = None) -> Any:
+        require(ids.min(initial=0) >= 0, "an id is negative")
+        x = x if picks is None else Gather().evaluate(x, picks)
+        count = np.asarray(ids.max(initial=-1) + 1) if count is None else count
+        members = np.bincount(ids, minlength=count.item()).reshape(-1, *[1] * (x.ndim - 1))
+        return self.combine(ON_ARRAYS, at_least_single(x), ids, count, lambda: members)
+
+    def decompose(
+        self, b: Builder, x: Value, ids: Value, picks: Value | None = None, count: Value | None = None
+    ) -> Value:
         x, ids = x if picks is None else b(Gather(0), x, picks), vectors.vector(b, ids)
-        count = b(Add, b(Gather(0, wraps=True), vectors.vector(b, -1, ids), b.constant(-1)), 1)
-        total = b(SegmentReduce, x, ids, count)
-        return b(Div, total, b(Maximum, b(SegmentReduce, b(FillLike(1), x), ids, count), 1)) if self.mean else total
+        length = count or b(Add, b(Gather(0, wraps=True), vectors.vector(b, -1, ids), b.constant(-1)), 1)
+
+        def members() -> Value:
+            counted = tally(b, ids, length)
+            return b(Unsqueeze(tuple(range(1, x.rank))), counted) if x.rank > 1 else counted
+
+        return self.combine(b, x, ids, length, members)
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        """On values or on arrays. `members` gives each segment's number of rows, as a column."""
+        raise NotImplementedError
+
+
+class SortedSegmentSum(SortedSegments):
+    mean: bool = False
+    root: bool = False  # The mean divides by the square root of the number of rows.
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        total = b(SegmentReduce(drops=False), x, ids, count)
+        if not self.mean:
+            return total
+        divisor = b(Cast(dtypes.of(x.dtype)), b(Maximum, members(), 1))
+        return b(Div, total, b(Sqrt, divisor) if self.root else divisor)
+
+
+class SortedSegmentReduce(SortedSegments):
+    """The largest or the least entry of a segment that has none is 0."""
+
+    reduction: str = "max"
+
+    def combine(self, b: Builder, x: Any, ids: Any, count: Any, members: Callable[[], Any]) -> Value:
+        result = b(UnboundedSegmentReduce(self.reduction, drops=False), x, ids, count)
+        return result if self.reduction == "mul" else b(Where, b(Less, 0, members()), result, 0)
 
 
 class Stitch(Op):
@@ -305,8 +415,9 @@ class Stitch(Op):
             for these, data in zip(numbers, rows, strict=True)
             for number, row in zip(ints(these), data.reshape(these.size, *data.shape[these.ndim :]), strict=True)
         }
-        require(filled and sorted(filled) == list(range(len(filled))), "a row is left undefined")
-        return np.array([filled[number] for number in range(len(filled))])
+        require(sorted(filled) == list(range(len(filled))), "a row is left undefined")
+        stitched = np.array([filled[number] for number in range(len(filled))])
+        return stitched.reshape(len(filled), *rows[0].shape[numbers[0].ndim :])
 
     evaluate_sizes = evaluate
 
@@ -315,8 +426,8 @@ class Stitch(Op):
         inner = vectors.sizes_of(b, rows[0], range(numbers[0].rank, rows[0].rank))
         flat = vectors.vector(b, *(vectors.reshape(b, value, -1) for value in numbers))
         data = (vectors.reshape(b, x, b(Size, these), inner) for these, x in zip(numbers, rows, strict=True))
-        count = b(Add, b(ReduceMax((0,)), vectors.vector(b, -1, flat)), 1)
-        latest = b(SegmentReduce("max"), positions(b, flat, 0), flat, count)
+        count = b(Add, largest(b, flat, -1), 1)
+        latest = b(SegmentReduce("max", drops=False), positions(b, flat, 0), flat, count)
         return b(Gather(0), b(Concat(0), *data), b(Maximum, latest, 0))
 
 

@@ -15,11 +15,13 @@ match, except that a root may be an operator that is impure by nature, or one wr
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Self, TypeAlias
 
+from gir.errors import Decline
 from gir.ir.node import Node, Value
 from gir.ops.base import Op
 from gir.ops.sources import Constant
@@ -33,6 +35,15 @@ class OneElement(Constant):
     """Marks a constant with one element in the index of rules."""
 
 
+class Trait(enum.IntEnum):
+    """What the index of rules knows of a node, beside its operator and its operands'."""
+
+    CONTROLS = 0  # It has control edges.
+    PINS = 1
+    SIZES = 2  # An operand or a result holds symbolic sizes.
+    CONSTANT = 3  # A result is constant, or all its operands are.
+
+
 def is_used_once(value: Value) -> bool:
     return value.used_once
 
@@ -42,6 +53,8 @@ class Pattern:
 
     name: str | None = None
     guards: tuple[Callable[[Value], object], ...] = ()
+    needs: Trait | None = None
+    op: Any = object  # For `isinstance`: no value from another operator can match.
 
     def _twin(self) -> Self:
         twin = object.__new__(type(self))  # `copy.copy` is slow enough to show at start-up.
@@ -73,30 +86,31 @@ class Pattern:
     def __ror__(self, other: PatternLike) -> Pattern:
         return Either(as_pattern(other), self)
 
-    def match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         """Each way to extend the bindings so that this matches the value."""
         found = self._match(value, bound)
-        if not found or (self.name is None and not self.guards):
+        if not found:
             return found
-        if type(found) is tuple:  # A leaf, for which a generator would cost more than the match.
-            accepted = self._accept(value, found[0])
-            return () if accepted is None else (accepted,)
-        return (accepted for inner in found if (accepted := self._accept(value, inner)) is not None)
+        try:
+            for guard in self.guards:
+                if value is None or not guard(value):
+                    return ()
+        except Decline:  # It asked for what is not known.
+            return ()
+        if (name := self.name) is None:
+            return found
+        named = []
+        for inner in found:
+            if inner.get(name, value) is value:
+                named.append({**inner, name: value})
+        return named
 
-    def _accept(self, value: Value | None, bound: Bindings) -> Bindings | None:
-        for guard in self.guards:
-            if value is None or not guard(value):
-                return None
-        if self.name is None:
-            return bound
-        return {**bound, self.name: value} if bound.get(self.name, value) is value else None
-
-    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         return (bound,)
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         """Like `match`, at the top of a rule."""
-        return iter(self.match(node.output, {}) if node.outputs else ())
+        return self.match(node.output, {}) if node.outputs else ()
 
     def admits(self, kind: Kind) -> bool:
         """Whether this could match a value from such an operator."""
@@ -105,7 +119,7 @@ class Pattern:
     def roots(self) -> list[OpPattern]:
         raise TypeError("a rule's pattern must start with an operator")
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
         """What is left of it for a root with this operator and such operands."""
         return self
 
@@ -141,33 +155,47 @@ class ConstantPattern(Pattern):
 class Either(Pattern):
     def __init__(self, *options: Pattern) -> None:
         self.options = options
+        self.op = tuple(option.op for option in options)
+        self._by_op: dict[type, list[Pattern]] = {}
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
-        for option in self.options:
-            yield from option.match(value, bound)
+    def among(self, options: Iterable[Pattern]) -> Either:
+        """The same name and guards, on other options."""
+        twin = Either(*options)
+        twin.name, twin.guards = self.name, self.guards
+        return twin
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def _fitting(self, op: type) -> list[Pattern]:
+        if op not in self._by_op:
+            self._by_op[op] = [option for option in self.options if issubclass(op, option.op)]
+        return self._by_op[op]
+
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
+        found: list[Bindings] = []
+        for option in self._fitting(type(value and value.op)):
+            found += option.match(value, bound)
+        return found
+
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         if self.name is not None or self.guards:
             return super().match_root(node)
-        return (bound for option in self.options for bound in option.match_root(node))
+        return [bound for option in self.options for bound in option.match_root(node)]
 
     def admits(self, kind: Kind) -> bool:
-        return any(option.admits(kind) for option in self.options)
+        return any(option.admits(kind) for option in self._fitting(kind or object))
 
     def roots(self) -> list[OpPattern]:
         return [root for option in self.options for root in option.roots()]
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
-        options = [left for option in self.options if (left := option.narrowed(op, operand_kinds))]
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
+        options = [left for option in self._fitting(op) if (left := option.narrowed(op, operand_kinds))]
         if len(options) <= 1 and not (options and (self.name or self.guards)):
             return options[0] if options else None
-        twin = self._twin()
-        twin.options = tuple(options)
-        return twin
+        return self.among(options)
 
 
 class OpPattern(Pattern):
     index = 0
+    _orders = slice(0, 2)  # Which to try of the two orders of a commutative operator's operands.
 
     def __init__(self, op: type[Op], operands: Sequence[PatternLike], parameters: Mapping[str, Any]) -> None:
         self.op = op
@@ -180,52 +208,56 @@ class OpPattern(Pattern):
         twin.index = index
         return twin
 
-    def _match(self, value: Value | None, bound: Bindings) -> Iterable[Bindings]:
+    def _match(self, value: Value | None, bound: Bindings) -> Sequence[Bindings]:
         if value is None or value.index != self.index or not isinstance(value.op, self.op) or not value.node.pure:
             return ()
-        return self.match_node(value.node, bound)
+        return self._match_node(value.node, bound)
 
-    def match_root(self, node: Node) -> Iterator[Bindings]:
+    def match_root(self, node: Node) -> Sequence[Bindings]:
         if not isinstance(node.op, self.op):
-            return iter(())
+            return ()
         if self.name is not None or self.guards:
             return super().match_root(node)
-        fits = node.pure or self.op.effect or not self.operands
-        return self.match_node(node, {}) if fits else iter(())
+        return self._match_node(node, {}) if node.pure or self.op.effect or not self.operands else ()
 
-    def match_node(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
-        op = node.op
+    def _match_node(self, node: Node, bound: Bindings) -> Sequence[Bindings]:
+        """For a node that has just been inferred."""
+        op = node._op
         for name, wanted in self.parameters.items():
             if not (wanted(getattr(op, name)) if callable(wanted) else wanted == getattr(op, name)):
-                return
-        for operands in self._arrangements(op.commutative, node.operands):
-            yield from self._match_operands(operands, 0, {**bound, node: None})
+                return ()
+        matches: list[Bindings] = []
+        bound = {**bound, node: None}
+        for operands in self._arrangements(op.commutative, node._operands):
+            found: Sequence[Bindings] = (bound,)
+            for position, pattern in enumerate(self.operands):
+                partial, found = found, []
+                for inner in partial:
+                    found += pattern.match(operands[position], inner)
+            matches += found
+        return matches
 
-    def _match_operands(self, operands: Sequence[Any], position: int, bound: Bindings) -> Iterator[Bindings]:
-        if position >= len(self.operands) - 1:
-            yield from self.operands[position].match(operands[position], bound) if self.operands else (bound,)
-        else:
-            for extended in self.operands[position].match(operands[position], bound):
-                yield from self._match_operands(operands, position + 1, extended)
-
-    def _arrangements(self, commutative: bool, operands: Sequence[Any]) -> list[Sequence[Any]]:
-        count = len(self.operands)
-        if len(operands) > count and not self.open_ended and any(extra is not None for extra in operands[count:]):
-            return []
-        absent = [None] * (count - len(operands))
-        if commutative and len(operands) == 2 and count:
-            return [(*operands, *absent), (*operands[::-1], *absent)]
-        return [(*operands, *absent)]
+    def _arrangements(self, commutative: bool, operands: tuple[Any, ...]) -> Sequence[tuple[Any, ...]]:
+        is_pair, missing = len(operands) == 2, len(self.operands) - len(operands)
+        if missing < 0 and not self.open_ended and any(operands[missing:]):
+            return ()
+        orders = (operands, operands[::-1])[self._orders] if commutative and is_pair and self.operands else (operands,)
+        return [given + (None,) * missing for given in orders] if missing > 0 else orders
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)
 
-    def narrowed(self, op: type[Op], operand_kinds: Sequence[Kind]) -> Pattern | None:
-        fits = issubclass(op, self.op) and any(
-            all(pattern.admits(kind) for pattern, kind in zip(self.operands, kinds, strict=False))
-            for kinds in self._arrangements(op.commutative, operand_kinds)
-        )
-        return self if fits else None
+    def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
+        arrangements = self._arrangements(op.commutative, operand_kinds) if issubclass(op, self.op) else ()
+        fitting = [order for order, kinds in enumerate(arrangements) if self._admits_operands(kinds)]
+        if len(fitting) in (0, len(arrangements)):
+            return self if fitting else None
+        twin = self._twin()
+        twin._orders = slice(fitting[0], fitting[0] + 1)
+        return twin
+
+    def _admits_operands(self, kinds: Sequence[Kind]) -> bool:
+        return all(pattern.admits(kinds[position]) for position, pattern in enumerate(self.operands))
 
     def roots(self) -> list[OpPattern]:
         return [self]
@@ -234,14 +266,17 @@ class OpPattern(Pattern):
 class Search(Pattern):
     """In place of a pattern: a function that sees every node, and returns bindings for the rule, or None.
 
-    It is also given a dict in which to remember things, which lasts while one graph is rewritten.
+    It is also given a dict in which to remember things, which lasts while one graph is rewritten. To save time, it is
+    not shown nodes of another operator than `op`, and perhaps not those that lack the trait which it `needs`.
     """
 
-    def __init__(self, find: Callable[[Node, dict[Any, Any]], Bindings | None]) -> None:
-        self.find = find
+    def __init__(
+        self, find: Callable[[Node, dict[Any, Any]], Bindings | None], op: type[Op] = Op, needs: Trait | None = None
+    ) -> None:
+        self.find, self.op, self.needs = find, op, needs
 
     def roots(self) -> list[OpPattern]:
-        return [Op.of(...)]
+        return [self.op.of(...)]
 
 
 def const(name: str | None = None) -> Pattern:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import filterfalse
 from typing import Any
 
 from gir.errors import MISFIT, Decline, GirError, RewriteError, did_you_mean
@@ -12,6 +12,7 @@ from gir.ir import checker
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import Node
+from gir.ops.base import Op
 from gir.ops.sources import Constant
 from gir.options import Options
 from gir.rewrite.edit import Edit
@@ -40,9 +41,10 @@ class Rule:
         self.is_built_in = function.__module__.startswith("gir.")
         self.parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
-    def matches(self, node: Node, memory: dict[Any, Any]) -> Iterable[Bindings]:
+    def matches(self, node: Node, memory: dict[Any, Any]) -> Sequence[Bindings]:
         if isinstance(self.pattern, Search):
-            return () if (found := self.pattern.find(node, memory)) is None else (found,)
+            found = self.pattern.find(node, memory) if isinstance(node.op, self.root_ops) else None
+            return () if found is None else (found,)
         return self.pattern.match_root(node)
 
     def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
@@ -58,7 +60,7 @@ class Rule:
                     continue
                 if result is not True:
                     edit.replace_results(node, result)
-                edit.matched = [key for key in bound if isinstance(key, Node)]
+                edit.matched = [key for key in bound if type(key) is Node]
                 trace.commit(edit)
             except Decline as reason:
                 edit.discard()
@@ -102,7 +104,7 @@ class Rewriter:
         self._rules = [rule for rule in rules if options.fast_math or not rule.fast_math]
         self._options = options
         self._trace = trace
-        self._index: dict[tuple[Kind, ...], Candidates] = {}
+        self._index: dict[tuple[Any, ...], Candidates] = {}
         self._by_root: dict[Kind, list[Rule]] = {}
 
     def run(self, model: Model) -> None:
@@ -121,9 +123,10 @@ class Rewriter:
         fuel = _REWRITES_PER_NODE * (len(graph) + 100)
         retyped = graph.retyped = []
         kernels = Target.of(graph.model, self._options).kernels
+        is_native = kernels is graph.dialect.kernels
         try:
             for node, only in worklist:
-                if node.subgraphs and kernels.must_stay(node):
+                if (node.subgraphs or is_native) and node.op_type in kernels.fragile and kernels.must_stay(node):
                     continue
                 edit = self._visit(node, only, memory, worklist)
                 if edit is not None:
@@ -154,42 +157,52 @@ class Rewriter:
         self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
     ) -> Edit | None:
         declined = []
-        rest: Iterator[Bindings]
-        for rule, pattern in only or self._candidates(node):
+        for candidate in only or self._candidates(node):
+            rule, pattern = candidate
             try:
-                if isinstance(pattern, Search):
-                    first, rest = pattern.find(node, memory[rule]), iter(())
-                else:
-                    first = next(rest := pattern.match_root(node), None)
+                if type(pattern) is Search:
+                    if (found := pattern.find(node, memory[rule])) is None:
+                        continue
+                    matches: Sequence[Bindings] = (found,)
+                elif not (matches := pattern.match_root(node)):
+                    continue
             except (TypeError, LookupError, *MISFIT) as error:
                 if checker.strict:
                     raise
                 self._trace.failed(rule.name, node, error)
                 continue
-            if first is None:
-                continue
-            if edit := rule.apply(node, chain((first,), rest), self._options, self._trace):
+            if edit := rule.apply(node, matches, self._options, self._trace):
                 return edit
-            declined.append((rule, pattern))
+            declined.append(candidate)
         if declined:
             worklist.defer(node, declined)
         return None
 
     def _candidates(self, node: Node) -> Candidates:
-        kinds: list[Kind] = [type(node.op)]
-        for operand in node._operands[:8]:
-            if operand is None or (tensor := operand.tensor) is None:
-                kinds.append(None if operand is None else type(operand.node._op))
-            else:
+        op, outputs = type(node.op), node.outputs
+        kinds: list[Kind] = []
+        has_sizes, is_constant = False, True
+        for operand in node._operands:
+            if operand is None:
+                kinds.append(None)
+            elif (tensor := operand.tensor) is not None:
                 kinds.append(OneElement if tensor.size == 1 else Constant)
-        key = tuple(kinds)
+            else:
+                kinds.append(type(operand.node._op))
+                has_sizes, is_constant = has_sizes or operand._entries is not None, False
+        for result in outputs:
+            has_sizes, is_constant = has_sizes or result._entries is not None, is_constant or result._tensor is not None
+        traits = bool(node.controls), bool(node.pins), has_sizes, is_constant  # As `Trait` lists them.
+        key = op, tuple(kinds[:8]), traits
         if (found := self._index.get(key)) is None:
-            op = type(node.op)
-            if op not in self._by_root:
-                self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
-            narrowed = ((rule, rule.pattern.narrowed(op, key[1:])) for rule in self._by_root[op])
-            found = self._index[key] = [(rule, pattern) for rule, pattern in narrowed if pattern]
+            found = self._index[key] = self._narrowed(*key)
         return found
+
+    def _narrowed(self, op: type[Op], kinds: tuple[Kind, ...], traits: tuple[bool, ...]) -> Candidates:
+        if op not in self._by_root:
+            self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
+        rules = (rule for rule in self._by_root[op] if rule.pattern.needs is None or traits[rule.pattern.needs])
+        return [(rule, pattern) for rule in rules if (pattern := rule.pattern.narrowed(op, kinds))]
 
 
 class _Worklist:
@@ -219,10 +232,11 @@ class _Worklist:
                     yield from self._drain()
 
     def _drain(self) -> Iterator[tuple[Node, None]]:
-        while self._queue:
-            node = self._queue.popleft()
-            self._queued.discard(node)
-            self._deferred.pop(node, None)
+        queue, queued, deferred = self._queue, self._queued, self._deferred
+        while queue:
+            queued.discard(node := queue.popleft())
+            if node in deferred:
+                del deferred[node]
             if node.alive:
                 yield node, None
 
@@ -232,21 +246,21 @@ class _Worklist:
     def note(self, edit: Edit) -> None:
         self.changes += 1
         self.wake(edit.affected)
-        self.wake(source for source in edit.relieved if source._op.bodies)  # A result may now be dropped.
+        if callers := [source for source in edit.relieved if source._op.bodies]:
+            self.wake(callers)  # A result may now be dropped.
         for source in edit.relieved:
             # Its last reader may now match a pattern that wants it alone.
             if source.alive and sum([len(value.uses) for value in source.outputs]) <= 1:
                 self.wake(source.successors())
-        self._queue.extendleft(reversed(edit.added))
-        self._queued.update(edit.added)
+        if edit.added:
+            self._queue.extendleft(reversed(edit.added))
+            self._queued.update(edit.added)
 
     def wake(self, nodes: Iterable[Node]) -> None:
         """Queue nodes that have had their turn, with the readers whose patterns might reach them."""
         queued = self._queued
-        frontier = [node for node in nodes if node not in queued]
-        for _ in range(_WAKE_DISTANCE):
-            if not frontier:
-                break
+        frontier, distance = list(filterfalse(queued.__contains__, nodes)), 0
+        while frontier and distance < _WAKE_DISTANCE:
             below: list[Node] = []
             for inner in frontier:
                 node = self._graph.holder(inner)
@@ -254,4 +268,4 @@ class _Worklist:
                     queued.add(node)
                     self._queue.append(node)
                     below += node.successors()
-            frontier = below
+            frontier, distance = below, distance + 1

@@ -45,12 +45,14 @@ class Need(NamedTuple):
 
 class Kernels:
     has_complex_numbers = False
+    attention_hides_lowest = False  # A query whose mask is all the lowest float gets zeros, and not the values' mean.
+    attends_from_opset = 0  # The first that has attention and rotary embeddings, if the format has them at all.
     compares_leniently = False  # Shapes that do not broadcast can compare as unequal.
     dilates_every_convolution = False  # Otherwise only plain ones in two dimensions.
     infers_untaken_branches = False  # It does not load a model where one cannot run.
     flushes_denormals = False  # Arithmetic takes and gives 0 for them.
     skips_half_rounding = False  # It computes float16 in float32, and rounds only at a Cast.
-    knows_gelu_by_its_neg = False  # Its optimizer and converters fuse `erfc(-x * c)`, and not `erfc(x * -c)`.
+    knows_gelu_by_its_spelling = False  # Its converters fuse only `x/2 * (1 + erf(x c))` and `x/2 * erfc(-x * c)`.
 
     def __init__(self, runtime: str) -> None:
         self.runtime = runtime

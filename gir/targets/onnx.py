@@ -19,8 +19,10 @@ from gir.targets.kernels import Kernels, operand, shape_at, sizes_at
 
 kernels = Kernels("ONNX Runtime")
 kernels.dilates_every_convolution = kernels.infers_untaken_branches = kernels.skips_half_rounding = True
+kernels.attention_hides_lowest, kernels.attends_from_opset = True, 23
 
 _MAX_MOVE = 16  # Nodes that a Transpose is taken to be moved across.
+_MAX_UNSHARED = 1 << 16  # Elements that are too few to be worth a second thread.
 
 
 def _opset(node: Node) -> int:
@@ -68,7 +70,18 @@ def batched_einsum_of_nothing(node: Node) -> Iterable[Dim]:
     return shapes[0] + shapes[1] if op.is_product(left, right, result) and {*left} & {*right} & {*result} else ()
 
 
+@kernels.needs_elements("LSTM GRU")
+def recurrence_over_nothing(node: Node) -> Iterable[Dim]:
+    """It ends the process. Only an LSTM may have no steps."""
+    return sizes_at(node, 0, slice(node.op_type == "LSTM", 2))
+
+
 # Operators that are refused in some forms
+
+
+@kernels.refuses("LSTM GRU", "has no recurrent layers in float64")
+def recurrence_in_double(node: Node) -> bool:
+    return operand(node).dtype is dtypes.float64
 
 
 @kernels.refuses("Mod", "has no floored Mod of floats before opset 28")
@@ -100,6 +113,11 @@ def combining_half_scatter(node: Node) -> bool:
     return node.attrs.get("reduction", "none") != "none" and operand(node).dtype in (dtypes.float16, dtypes.bfloat16)
 
 
+@kernels.refuses("Multinomial", "draws for no empty batch")
+def draw_for_no_rows(node: Node) -> bool:
+    return not sizes.differ(sizes_at(node, 0, slice(1))[0], 0)
+
+
 @kernels.refuses("Einsum", "wants every ellipsis to stand for equally many axes")
 def uneven_ellipses(node: Node) -> bool:
     terms = node.attrs["equation"].partition("->")[0].replace(" ", "").split(",")
@@ -112,7 +130,18 @@ def broadcast_mask(node: Node) -> bool:
     queries, mask = shape_at(node, 0), shape_at(node, 3)
     if queries is None or mask is None:
         return False
-    return len(mask) < 2 or mask[-2] != queries[-2] or (mask[-1] == 1 != (shape_at(node, 2) or (0, 0))[-2])
+    return len(mask) < 2 or mask[-2] == 1 != queries[-2] or mask[-1] == 1 != (shape_at(node, 2) or (0, 0))[-2]
+
+
+@kernels.refuses("Attention", "wants a positive scale")
+def negative_attention_scale(node: Node) -> bool:
+    return bool(node.attrs.get("scale", 1) <= 0)
+
+
+@kernels.refuses("RotaryEmbedding", "wants angles or positions for each batch entry and token")
+def broadcast_angles(node: Node) -> bool:
+    x, given = shape_at(node, 0), shape_at(node, 3 if len(node.inputs) > 3 else 1)
+    return bool(x and given and (given[0] == 1 != x[0] or given[1] == 1 != x[-2]))
 
 
 # Answers that are not the specification's
@@ -149,6 +178,20 @@ def _holds_sizes(value: Value) -> bool:
     if value.symbolic is None:
         return value.node.op_type == "Shape"
     return all(isinstance(entry, int) or sizes.is_made_of_sizes(entry) for entry in value.entries())
+
+
+@kernels.deviates("ScatterND", "loses updates where several threads combine them into one place")
+def racing_scatter(node: Node) -> bool:
+    indices, updates = operand(node, 1), operand(node, 2)
+    if node.attrs.get("reduction", "none") == "none" or operand(node).shape is None or indices.shape is None:
+        return False
+    is_small = updates.shape is not None and sizes.at_most(sizes.product(updates.shape), _MAX_UNSHARED)
+    return isinstance(indices.dims[-1], int) and not is_small
+
+
+@kernels.deviates("LSTM GRU RNN", "overflows in the Softplus of a recurrent layer")
+def recurrent_softplus(node: Node) -> bool:
+    return "softplus" in map(str.lower, node.attrs.get("activations", ()))
 
 
 @kernels.deviates("Shrink", "does not round the bias to the integers that it shrinks")

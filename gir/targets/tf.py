@@ -14,7 +14,7 @@ from gir.targets.kernels import Kernels, operand, shape_at, sizes_at
 
 kernels = Kernels("TensorFlow")
 kernels.has_complex_numbers = kernels.compares_leniently = True
-kernels.flushes_denormals = kernels.knows_gelu_by_its_neg = True
+kernels.flushes_denormals = kernels.knows_gelu_by_its_spelling = True
 
 _BROADCASTING = """Add AddV2 Sub Mul MulNoNan Div DivNoNan RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod Pow
     Maximum Minimum SquaredDifference Atan2 Xdivy Xlogy Xlog1py Equal NotEqual Less LessEqual Greater GreaterEqual
@@ -64,6 +64,35 @@ def scatter_into_nothing(node: Node) -> bool:
 @kernels.needs_elements("ResizeNearestNeighbor ResizeBilinear ResizeBicubic", on_request=True)
 def image_of_nothing(node: Node) -> Iterable[Dim]:
     return sizes_at(node, 0, slice(1, None))
+
+
+# Its converter to TFLite, for which many models are brought to TensorFlow
+
+
+@kernels.refuses("MaxPool Conv2DBackpropInput", "cannot convert its explicit padding to TFLite", runs=True)
+def explicit_padding_in_lite(node: Node) -> bool:
+    return node.attrs.get("padding") == "EXPLICIT"
+
+
+@kernels.refuses("ClipByValue", "converts Minimum and Maximum to TFLite, but not this", runs=True)
+def clip_in_lite(node: Node) -> bool:
+    return True
+
+
+@kernels.refuses("StridedSlice", "cannot convert new axes beside two free sizes to TFLite", runs=True)
+def new_axes_in_lite(node: Node) -> bool:
+    free = [size for size in shape_at(node, 0) or () if not isinstance(size, int)]
+    return bool(node.attrs.get("new_axis_mask")) and len(free) > 1
+
+
+@kernels.refuses("Abs", "cannot convert it to TFLite for int64", runs=True)
+def wide_abs_in_lite(node: Node) -> bool:
+    return operand(node).dtype is dtypes.int64
+
+
+@kernels.needs_elements("MaxPoolWithArgmax", is_shortcut=True)
+def argmax_of_nothing(node: Node) -> Iterable[Dim]:
+    return sizes_at(node, 0, slice(None))
 
 
 # Grappler, which runs unless it is turned off

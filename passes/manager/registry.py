@@ -17,11 +17,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Where the passes of everyday jobs are. Looking for any other that is not registered yet imports all of them.
 _HOMES = {
+    "gir.passes.fuse": ("fuse_kernels",),
     "gir.passes.standard": ("simplify", "settle", "refreeze"),
     "gir.passes.inline": ("inline",),
     "gir.passes.prune": ("extract", "prune"),
     "gir.passes.tf.objects.lifting": ("lift_functions", "merge_entry_points"),
     "gir.passes.tf.state.freeze": ("remove_saver", "freeze"),
+    "gir.passes.interface.state": ("expose_state", "keep_updates", "remove_unread_state"),
     "gir.passes.layout.solver": ("layout",),
     "gir.passes.rules.algebra.casts": ("casts",),
     "gir.passes.quantize.precision": ("lower_precision",),

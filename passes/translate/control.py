@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeAlias
 
 from gir import dtypes, sizes
-from gir.errors import require
+from gir.errors import Decline, known, require
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Value
 from gir.ir.types import Kind, Type
@@ -18,6 +19,9 @@ from gir.ops.indexing import Concat, Gather
 from gir.ops.sequences import moved_axis
 from gir.ops.shapes import Rank, Reshape, Size
 from gir.ops.sources import Identity
+from gir.passes.translate.element_types import held_type
+from gir.passes.translate.recurrence import RecurrentLayers
+from gir.passes.translate.steps import Steps
 from gir.rewrite.builder import Builder
 
 Translations: TypeAlias = Mapping[Value, Value]  # By the values of the source.
@@ -29,10 +33,16 @@ def translate_conditional(
     b: Builder, op: Conditional, operands: Sequence[Any], translate: BodyTranslator
 ) -> list[Value]:
     selector, *arguments = operands
+    built: list[list[Value]] = []
 
     def arm(body: Graph) -> Callable[[Builder], list[Value]]:
         given = dict(zip(body.inputs, arguments, strict=True))
-        return lambda b: translate(b, given, body, [pin.value for pin in body.outputs])
+        return lambda b: held_alike(translate(b, given, body, [pin.value for pin in body.outputs]))
+
+    def held_alike(results: list[Value]) -> list[Value]:
+        built.append(results)
+        _require_held_alike(built[0], results)
+        return results
 
     def from_case(b: Builder, index: int) -> list[Value]:
         if index == len(op.bodies) - 1:
@@ -43,6 +53,12 @@ def translate_conditional(
     if isinstance(op, If):
         return b.results(Choose(*map(arm, op.bodies)), _truth(b, selector, op.by_element))
     return from_case(b, 0)
+
+
+def _require_held_alike(values: Sequence[Value], others: Sequence[Value]) -> None:
+    for value, other in zip(values, others, strict=True):
+        is_mixed = {value.type.kind, other.type.kind} == {Kind.TENSOR, Kind.SEQUENCE}
+        require(not is_mixed, "a list whose entries differ in shape takes the place of another list")
 
 
 def _truth(b: Builder, x: Value, by_element: bool) -> Value:
@@ -61,7 +77,7 @@ def _truth(b: Builder, x: Value, by_element: bool) -> Value:
 
 class LoopTranslation:
     """Only what has to be is carried. Invariants are captured, counters follow from the trip's number, and a list that
-    is filled in order is a gathered result."""
+    is filled in order is a gathered result. A loop that only runs recurrent cells becomes the target's own layers."""
 
     def __init__(self, node: Node, op: Loop, operands: Sequence[Any], translate: BodyTranslator) -> None:
         self._node, self._op, self._translate = node, op, translate
@@ -90,6 +106,8 @@ class LoopTranslation:
     def _appended(self, position: int) -> Value | None:
         """What each trip puts at the end of a new list, if that is all the loop does with the list."""
         items, first, write = self._inputs[position], self._sources[position], passed_on(self._results[position]).node
+        if self._initial[position].type.kind is Kind.SEQUENCE:
+            return None
         if not isinstance(first.op, lists.NewList) or items.consumers != [write] or write.operands[0] is not items:
             return None
         is_read = any(value.uses for reader in write.output.consumers for value in reader.outputs)
@@ -127,6 +145,10 @@ class LoopTranslation:
 
     def build(self, b: Builder) -> list[Value]:
         self._limit = self._trip_limit(b)
+        if self._bounds and self._limit and not self._conditions:
+            with suppress(Decline):
+                steps = Steps(self._node, self._counters, self._filled)
+                return RecurrentLayers(b, steps, self._initial, self._limit, self._bounds).results()
         start = (
             self._passes_test(b, self._initial) if self._conditions else self._start and lists.scalar(b, self._start)
         )
@@ -150,9 +172,12 @@ class LoopTranslation:
         return reduce(lambda p, q: b(Minimum, p, q), scalars) if scalars else None
 
     def _carried_type(self, position: int) -> Type:
-        kind, first = self._inputs[position].type, self._initial[position]
+        first = self._initial[position]
+        kind = held_type(self._inputs[position].type, first.dtype.is_complex)
         if kind.kind is not Kind.VARIANT:
             return kind._replace(dtype=first.dtype) if kind.kind is Kind.TENSOR else kind
+        if first.type.kind is Kind.SEQUENCE:
+            return Type(kind=Kind.SEQUENCE, element=Type(known(first.type.element, "its entries' type").dtype))
         # A list's sizes that are 0 at first have yet to be filled in.
         dims = [dim if isinstance(dim, int) and dim else sizes.unknown() for dim in first.dims[1:]]
         return Type(first.dtype, (sizes.unknown() if kind.length is None else kind.length, *dims))
@@ -178,6 +203,7 @@ class LoopTranslation:
         verdict = [] if op.always_goes_on() else [body.outputs[0].value]
         made = self._translate(b, given, body, wanted + verdict)
         following, goes_on = made[: len(carried)], lists.scalar(b, made[-1]) if verdict else None
+        _require_held_alike(carried, following)
         if self._conditions:
             goes_on = self._passes_test(b, self._state(b, b(Add, index, 1), following))
         return Trip(following, made[len(carried) : len(wanted)], goes_on)

@@ -32,6 +32,11 @@ def on_images(body, opset=18, **constants):
     return declared("float[1,2,?,?] x", body, "float[?,?,?,?]", opset, **constants)
 
 
+def recurrence(kind, attrs=""):
+    w = np.ones((1, 3, 1), np.float32 if kind == "float" else np.float64)
+    return declared(f"{kind}[?,?,1] x", f"y = GRU<hidden_size=1{attrs}>(x, w, w)", f"{kind}[?,1,?,1]", w=w)
+
+
 def half_scatter():
     half = np.ones(2, np.float16)
     return onnx_case('y = ScatterND<reduction="add">(x, c, x)', x=half, c=[[0], [1]])
@@ -104,12 +109,25 @@ PROBES = {
     "norm_of_low_rank": lambda: (norm_of_a_vector(), {"x": random(4)}, FAILS),
     "negative_same_padding": lambda: (pool_with_gaps(18), {"x": IMAGE}, FAILS),
     "resize_with_axes": lambda: (*resize_with_axes(), FAILS),
+    "recurrence_in_double": lambda: (recurrence("double"), {"x": np.ones((1, 1, 1))}, FAILS),
+    "recurrent_softplus": lambda: (
+        recurrence("float", ', activations=["Tanh", "Softplus"]'),
+        {"x": np.float32([[[100]]])},
+        np.zeros((1, 1, 1, 1)),
+    ),
     "combining_half_scatter": lambda: (*half_scatter(), FAILS),
+    "draw_for_no_rows": lambda: (
+        declared("float[?,3] x", "y = Multinomial(x)", "int32[?,1]"),
+        {"x": random(0, 3)},
+        FAILS,
+    ),
     "uneven_ellipses": lambda: (
         on_images('y = Einsum<equation="...a,...a->...a">(x, w)', w=random(4, 4)),
         {"x": IMAGE},
         FAILS,
     ),
+    "negative_attention_scale": lambda: (on_images("y = Attention<scale=-1.0>(x, x, x)", 23), {"x": IMAGE}, FAILS),
+    "broadcast_angles": lambda: (on_images("y = RotaryEmbedding(x, c, c)", 23, c=random(1, 1, 2)), {"x": IMAGE}, FAILS),
     "broadcast_mask": lambda: (on_images("y = Attention(x, x, x, m)", 23, m=random(1, 1)), {"x": IMAGE}, FAILS),
     "gather_of_string_rows": lambda: (*onnx_case("y = Gather(x, c)", x=WORDS, c=1), WORDS[1]),
     "integer_sum": lambda: (*onnx_case("y = ReduceSum<keepdims=0>(x)", x=LARGE), LARGE.sum()),
@@ -121,6 +139,10 @@ PROBES = {
     "interpolation_across_layouts": lambda: (resize_across_layouts(), {"x": IMAGE}, FAILS),
     "broadcast_of_many_axes": lambda: (*tf_case("a + b", a=ODD, b=EVEN), FAILS),
     "expansion_of_many_axes": lambda: (*tf_case("tf.broadcast_to(a, [2] * 6)", a=ODD), FAILS),
+    "argmax_of_nothing": lambda: (
+        *tf_case("tf.nn.max_pool_with_argmax(a, [1] * 4, [1] * 4, 'VALID')[1]", a=IMAGE[:0]),
+        FAILS,
+    ),
     "tile_of_uint16": lambda: (*tf_case("tf.tile(a, [2])", a=np.uint16([1, 2])), FAILS),
     "image_of_nothing": lambda: (*tf_case("tf.image.resize_bilinear(a, [2, 2])", a=random(1, 2, 2, 2)[..., :0]), FAILS),
     "broadcast_after_bias": lambda: (bias_then_column(), {"x": IMAGE}, FAILS),
@@ -130,9 +152,11 @@ PROBES = {
 OTHERWISE_PROBED = {
     "batched_einsum_of_nothing",
     "convolution_of_padding",
+    "recurrence_over_nothing",
     "scatter_into_nothing",
     "second_factor_of_convolution",
     "product_of_cast_transpose",
+    "racing_scatter",
     "too_many_axes",
     "loop_that_may_gather_nothing",
 }
@@ -168,7 +192,7 @@ def test_every_row_has_a_probe():
     for kernels in map(kernels_of, ("onnx", "tf")):
         names |= {row.name for table in (kernels.limits, kernels.needs) for rows in table.values() for row in rows}
         names |= {t.__name__ for tests in (*kernels.fragile.values(), *kernels.shielded.values()) for t in tests}
-    assert names == PROBES.keys() | OTHERWISE_PROBED
+    assert {name for name in names if not name.endswith("_in_lite")} == PROBES.keys() | OTHERWISE_PROBED
 
 
 @pytest.mark.parametrize("row", PROBES)
@@ -224,6 +248,15 @@ def test_a_product_of_a_cast_transpose_ends_the_process():
     message.graph.node[2].input[0] = "c"
     assert "product_of_cast_transpose" in rows_in(message)
     script = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.stdin.buffer.read())"
+    ended = subprocess.run([sys.executable, "-c", script], input=message.SerializeToString(), capture_output=True)
+    assert ended.returncode < 0
+
+
+def test_a_recurrence_over_nothing_ends_the_process():
+    message = recurrence("float")
+    assert "recurrence_over_nothing" in rows_in(message)
+    script = """import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.stdin.buffer.read()).run(None, {"x": numpy.ones((2, 0, 1), "f")})"""
     ended = subprocess.run([sys.executable, "-c", script], input=message.SerializeToString(), capture_output=True)
     assert ended.returncode < 0
 

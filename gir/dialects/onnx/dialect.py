@@ -25,9 +25,11 @@ from gir.ops.base import Effect
 from gir.rewrite.builder import Builder
 
 SPARSE_INITIALIZER = "SparseInitializer"
+NEGATIVE_AXES_SINCE = 11  # Before it, no axis or index counts from the end, though the schemas do not show that.
 
 _RANDOM = {"Multinomial", "Bernoulli", "Dropout"}
 _RANDOM |= {f"Random{distribution}{like}" for distribution in ("Normal", "Uniform") for like in ("", "Like")}
+_CONTAINERS = {Kind.SEQUENCE: "seq(", Kind.OPTIONAL: "optional("}
 _RESULT_TYPE_ATTRS = ("to", "dtype", "output_dtype")
 _SCHEMA_NAMES = {dtype: dtype.name.replace("_", "") for dtype in codec.DTYPE_CODES} | {
     dtypes.float32: "float",
@@ -46,6 +48,7 @@ class Schema:
     def __init__(self, record: Mapping[str, Any]) -> None:
         self.since: int = record["since"]
         self.deprecated: bool = record["deprecated"]
+        self.is_standard: bool = record.get("is_standard", True)  # Otherwise ONNX Runtime's own, and never written.
         self.has_body: bool = record["has_body"]
         self.inputs: list[str] = record["inputs"]  # Each port's type variable; the last may repeat.
         self.outputs: list[str] = record["outputs"]
@@ -97,14 +100,21 @@ class Onnx(Dialect):
         self._schemas: dict[tuple[str, str, int], Schema | None] = {}
 
     def schema(self, op_type: str, domain: str, opset: int) -> Schema | None:
+        """The standard's."""
+        found = self._any_schema(op_type, domain, opset)
+        return found if found and found.is_standard else None
+
+    def schema_of(self, node: Node) -> Schema | None:
+        """The standard's, or else ONNX Runtime's, which takes its own domain for imported."""
+        return self._any_schema(node.op_type, node.domain, node.graph.model.opsets.get(node.domain, 1))
+
+    def _any_schema(self, op_type: str, domain: str, opset: int) -> Schema | None:
         key = op_type, domain, opset
         if key not in self._schemas:
             versions = self._signature_record(f"{domain}::{op_type}" if domain else op_type) or []
-            self._schemas[key] = next((Schema(record) for record in versions if record["since"] <= opset), None)
+            found = next((Schema(record) for record in versions if record["since"] <= opset), None)
+            self._schemas[key] = None if found and found.deprecated and not found.is_standard else found
         return self._schemas[key]
-
-    def schema_of(self, node: Node) -> Schema | None:
-        return self.schema(node.op_type, node.domain, node.graph.model.opsets.get(node.domain, 0))
 
     def defaults(self, node: Node) -> Mapping[str, Any]:
         schema = self.schema_of(node)
@@ -127,9 +137,11 @@ class Onnx(Dialect):
 
     def check(self, node: Node) -> None:
         op_type, opset, schema = node.op_type, node.graph.model.opsets.get(node.domain, 0), self.schema_of(node)
-        if schema is None:
+        # The runtime's own gain inputs and attributes from release to release, with no new version.
+        if schema is None or not schema.is_standard:
             versions = None if node.domain else self._signature_record(op_type)
-            require(not versions, f"opset {opset} has no {op_type}")
+            is_only_its_own = schema and not any(record.get("is_standard", True) for record in versions or ())
+            require(not versions or is_only_its_own, f"opset {opset} has no {op_type}")
             return
         self.check_form(node)
         for name in node.attrs:
@@ -139,10 +151,14 @@ class Onnx(Dialect):
             require(name in node.attrs, f"{op_type} needs the attribute {name}")
         bound: dict[str, DType] = {}
         ports = schema.variables(node.inputs)
-        if not (node.subgraphs or op_type == "Constant") and schema.outputs and schema.outputs[0] not in schema.inputs:
+        is_exempt = node.subgraphs or op_type in ("Constant", "SequenceEmpty")
+        if not is_exempt and schema.outputs and schema.outputs[0] not in schema.inputs:
             asked = next((node.attrs[name] for name in _RESULT_TYPE_ATTRS if node.attrs.get(name)), None)
             ports.append((schema.outputs[0], Type(codec.DTYPES[asked]) if asked in codec.DTYPES else node.output.type))
         for variable, kind in ports:
+            if prefix := _CONTAINERS.get(kind.kind):
+                takes_it = any(name.startswith(prefix) for name in schema.type_names(variable))
+                require(takes_it or node.domain, f"opset {opset} has no {op_type} for a {kind.kind.value}")
             if kind.kind is Kind.TENSOR and kind.dtype is not dtypes.unknown:
                 if not schema.allows(variable, kind.dtype):
                     raise Decline(f"opset {opset} has no {op_type} for {kind.dtype}")
@@ -155,7 +171,8 @@ class Onnx(Dialect):
         return attr == "consumed_inputs" or (attr == "type" and node.domain == STRUCTURAL)
 
     def effect(self, node: Node) -> Effect:
-        if self.schema_of(node) is None:
+        schema = self.schema_of(node)
+        if schema is None or not schema.is_standard:
             return Effect.WRITES
         inner = [inner.effect for graph in node.subgraphs for inner in graph.nodes if inner.op_type != INPUT]
         return max([Effect.FRESH if node.op_type in _RANDOM else Effect.PURE, *inner])
@@ -189,6 +206,8 @@ class Onnx(Dialect):
             return Node(op_type, "", inputs, attrs, outputs, domain)
         if schema is None or schema.deprecated:
             raise Decline(f"opset {opset} has no {op_type}")
+        if opset < NEGATIVE_AXES_SINCE and not domain and inputs and (data := inputs[0]):
+            _count_from_front(attrs, data, added=op_type == "OneHot")
         for name, value in attrs.items():
             require(name in schema.attr_kinds, f"{op_type} has no {name} in opset {opset}")
             if isinstance(value, DType):
@@ -269,6 +288,13 @@ class Onnx(Dialect):
         from gir.dialects.onnx.format import metadata
 
         metadata.set_entries(model, entries)
+
+
+def _count_from_front(attrs: dict[str, Any], data: Value, added: int) -> None:
+    if attrs.get("axis", 0) < 0:
+        attrs["axis"] += data.rank + added
+    if min(attrs.get("axes") or [0]) < 0:
+        attrs["axes"] = tuple(axis % data.rank for axis in attrs["axes"])
 
 
 onnx = Onnx()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gir import dtypes
 from gir.dtypes import DType
-from gir.errors import Decline, require
+from gir.errors import Decline, known, require
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.ir.types import Kind
@@ -24,7 +24,7 @@ from gir.ops.indexing import Concat, Gather
 from gir.ops.shapes import Shape, Unsqueeze
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
-from gir.rewrite.patterns import Search
+from gir.rewrite.patterns import Search, Trait
 from gir.sizes import Dim, Size
 
 share_size_arithmetic = RuleSet(
@@ -153,7 +153,7 @@ def _needed_sizes(node: Node, state: dict[Any, Any]) -> dict[str, Any] | None:
     return {"values": found, "memory": state.get(Memory) or state.setdefault(Memory, Memory())}
 
 
-@share_size_arithmetic.rule(Search(_needed_sizes))
+@share_size_arithmetic.rule(Search(_needed_sizes, needs=Trait.SIZES))
 def respell_sizes(b: Edit, node: Node, values: list[Value], memory: Memory) -> bool | None:
     for value in values:
         # An output is not respelled for a tie, or each run would do so again.
@@ -172,7 +172,8 @@ def _cheapest(b: Edit, value: Value, memory: Memory, may_tie: bool) -> Value | N
     """A spelling that leaves fewer nodes; or as many, and starts further upstream or takes fewer steps."""
     cone, wanted = _cone(value), value.entries()
     sources = _sources(cone)
-    near = {size: next(s for s in sources if size in s.dims) for size in _sizes_in(value)}
+    holders = {size: source for source in reversed(sources) for size in source.dims}
+    near = {size: known(holders.get(size), "where a size comes from") for size in _sizes_in(value)}
     apart = {size: memory.best_source(source, frozenset([size]), value) for size, source in near.items()}
     if any(source.value is value for source in apart.values()):
         return None

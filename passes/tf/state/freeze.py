@@ -21,6 +21,7 @@ from gir.passes.prune import remove_unneeded_nodes, remove_unused_inputs
 from gir.passes.tf.state import saver
 from gir.passes.tf.state.handles import HandleFlow, Handles, Substitution
 from gir.passes.tf.state.initializers import Initializers
+from gir.targets import Target
 from gir.text import listed
 
 _LISTED = 4
@@ -92,7 +93,7 @@ def _has_state(model: Model) -> bool:
     if model.dialect.name != "tf":
         return False
     has_envelope = model.envelope is not None or model.checkpoint is not None
-    return has_envelope or any(node.op_type in state.STATE for node in model.graph.nodes)
+    return has_envelope or not {node.op_type for node in model.graph.nodes}.isdisjoint(state.STATE)
 
 
 def _captures(model: Model) -> list[Node]:
@@ -210,11 +211,24 @@ def _remove_writers(model: Model, frozen: Collection[Node], assignments: Collect
         graph.redirect(variable.output, twin.output, [use for use in variable.output.uses if use[0] not in wanted])
 
 
+def first_values(model: Model, variables: Collection[Node]) -> dict[Node, Tensor]:
+    """What variables hold once the model is loaded, or else once it is initialized, as far as that is constant."""
+    initializers = Initializers(model)
+
+    def assigned(nodes: Collection[Node]) -> dict[Node, Tensor | None]:
+        writes = (node.operands for node in nodes if node.op_type in state.ASSIGNMENTS)
+        return {state.before_identities(target).node: value.tensor for target, value in writes}
+
+    on_request, on_load = assigned(initializers.on_request), assigned(initializers.on_load)
+    found = {node: on_load.get(node, saver.stored_value(model, node) or on_request.get(node)) for node in variables}
+    return {node: tensor for node, tensor in found.items() if tensor is not None}
+
+
 def _report_variables(context: Context) -> None:
     """Say which variables stay, and why."""
     model = context.model
     variables = state.variables_of(model) if model.dialect.name == "tf" else []
-    if not variables:
+    if not variables or Target.of(model, context.options).dialect != "tf":  # A conversion keeps none.
         return
     if model.checkpoint is None:
         context.note(f"{listing(variables)} kept, since there is no checkpoint; give one with --checkpoint to freeze")

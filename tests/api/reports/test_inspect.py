@@ -75,7 +75,7 @@ def test_the_explain_command(tmp_path, capsys):
     onnx.save(hostile_model(), path := str(tmp_path / "m.onnx"))
     assert dispatch(["explain", path, "z"]) == 0
     printed = capsys.readouterr().out
-    assert "opaque" in printed and SHOWN in printed and "\x1b" not in printed
+    assert "opaque" in printed and "\\x1b[2J" in printed and "\x1b" not in printed
     assert dispatch(["explain", path, "comv"]) == 1
     assert "did you mean 'conv'" in capsys.readouterr().err
 
