@@ -16,12 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_output(parser)
     add = parser.add_argument
-    add(
-        "--data",
-        action="append",
-        metavar="PATH",
-        help="real inputs by name: a folder of .npz files, or one (repeatable)",
-    )
+    add("--data", action="append", metavar="PATH", help="inputs by name: a folder of .npz files, or one (repeatable)")
     add("--weights", choices=("int8", "int4"), help="quantize only the weights, in blocks, as for a language model")
     rewriting.add_budget(parser)
     add("--interpret", action="store_true", help="measure with gir's interpreter even if the real runtime is installed")
@@ -40,10 +35,8 @@ def run(args: argparse.Namespace) -> None:
     if "" in (args.data or ()):
         args.fail("--data needs a name, and was given an empty one")
     with terminal.progress(args) as stage:
-        request = Request(
-            args.data or None, args.max_error, getattr(args, "weights", None), args.keep, args.interpret, stage
-        )
-        job = Job.of(**rewriting.options(args), passes=getattr(args, "passes", None))
+        request = Request(args.data or None, args.max_error, args.weights, args.keep, args.interpret, stage)
+        job = Job.of(**rewriting.options(args), **arguments.given(args, "passes"))
         result, report = quantize_for(gir.load(args.model, args.tags), target.name, job, request)
         stage("writing")
         with Writer(result.sources) as writer:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = ("opset", "skip", "fast_math", "freeze_defaults", "strip_debug", "dtype", "checkpoint")
 _DEVICE_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
+_UNMEASURED = ("verify", "report", "samples", "seed", "tolerance", "rewriter_config", "initial_state")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_output(parser)
     add_options(parser)
     add_budget(parser)
+    parser.set_defaults(weights=None)
     arguments.add_surgery(parser)
     arguments.add_state(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
@@ -52,15 +54,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def add_budget(parser: argparse.ArgumentParser) -> None:
     """The flags of a job that computes with fewer bits, and measures what that does."""
     add = parser.add_argument
-    add(
-        "--max-error",
-        type=float,
-        metavar="E",
-        help="as a share of an output's spread (default: 0.1; with --dtype, 0.01)",
-    )
-    add(
-        "--keep", type=arguments.names, action="extend", default=[], metavar="NODE", help="leave these nodes in float32"
-    )
+    defaults = "default: 0.1; with --dtype, 0.01"
+    add("--max-error", type=float, metavar="E", help=f"as a share of how much an output varies ({defaults})")
+    add("--keep", type=arguments.names, action="extend", default=[], metavar="NODE", help="leave these in float32")
 
 
 def options(args: argparse.Namespace) -> dict[str, Any]:
@@ -80,15 +76,8 @@ def run(
     if args.dtype and (args.keep or args.max_error is not None or (args.data and not args.verify)):
         from gir.cli import quantize
 
-        unmeasured = (
-            "verify",
-            "report",
-            "samples",
-            "seed",
-            "tolerance",
-            *["rewriter_config"] * hasattr(args, "passes"),
-        )
-        arguments.needs(args, False, "where --dtype is measured, which reports the error itself", *unmeasured)
+        unheeded = [name for name in _UNMEASURED if hasattr(args, name)]
+        arguments.needs(args, False, "where --dtype is measured, which reports the error itself", *unheeded)
         return quantize.run(args)
     target = arguments.output_format(args)
     with terminal.progress(args) as stage:

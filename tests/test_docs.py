@@ -30,6 +30,8 @@ def samples(tmp_path_factory):
         check=True,
     )
     np.save(folder / "image.npy", random(1, 3, 32, 32))
+    (folder / "samples").mkdir()
+    np.savez(folder / "samples" / "images.npz", image=random(16, 3, 32, 32))
     with tf.Graph().as_default() as graph, tf.Session() as session:
         x = image = tf.placeholder(tf.float32, [None, 32, 32, 3], "image")
         for layer, (before, after) in enumerate([(3, 8), (8, 16)], 1):

@@ -16,11 +16,11 @@ from gir.rewrite.builder import Builder
 
 
 def evaluate_decomposed(op: Op, *arrays: Array | None) -> tuple[Array, ...]:
-    results = op.decompose(_Eager(), *(None if array is None else literal(Tensor.of(array)) for array in arrays))
+    results = op.decompose(Eager(), *(None if array is None else literal(Tensor.of(array)) for array in arrays))
     return tuple(value.array() for value in ([results] if isinstance(results, Value) else results))
 
 
-class _Eager(Builder):
+class Eager(Builder):
     """Computes each operator at once, and builds nothing."""
 
     def __init__(self) -> None:

@@ -188,7 +188,7 @@ class Conv(Convolution):
             np.matmul(patches.reshape(*patches.shape[:2], -1), matrices, out=by_group)
         else:
             patches = (np.stack(windows, 1) if taps > 1 else windows[0]).reshape(groups, -1, out[0].size)
-            w = at_least_single(w if self.weights is Weights.OIHW else np.moveaxis(w, (-1, -2), (0, 1)))
+            w = at_least_single(w.transpose(inverse(self.weights.axes(self.rank))))
             matrices = w.reshape(groups, -1, patches.shape[1])
             np.matmul(matrices, patches, out=out.reshape(groups, -1, patches.shape[2]))
 

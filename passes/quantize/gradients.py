@@ -10,7 +10,7 @@ import numpy as np
 
 from gir import dtypes
 from gir.errors import require
-from gir.evaluate.eager import _Eager
+from gir.evaluate.eager import Eager
 from gir.ir.node import Value, literal
 from gir.ir.tensor import Array, Tensor
 from gir.ops import elementwise as ops
@@ -61,7 +61,7 @@ def _view(x: Any) -> Any:
     return x
 
 
-class _Recorder(_Eager):
+class _Recorder(Eager):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[tuple[Op, list[Value | None], list[Value]]] = []

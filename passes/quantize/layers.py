@@ -20,7 +20,7 @@ from gir.ops.fake_quantization import RangeDequantize, Simulated
 from gir.ops.indexing import Gather
 from gir.ops.linalg import Gemm, Product
 from gir.ops.quantization import Dequantize, IntegerProduct, QuantizedProduct
-from gir.ops.shapes import Transpose
+from gir.ops.shapes import Transpose, inverse
 from gir.targets.integers import Work
 
 _SMALLEST_TABLE = (64, 8)  # In a smaller one there is nothing to gain, and each row's error meets too many tokens.
@@ -32,6 +32,7 @@ class Layer:
 
     kind: Literal["product", "convolution", "table"]
     axis = -1  # Where the channels of its data and of its result lie, from the end.
+    output_axis = 1  # Of its quantized weights.
     groups = 1
     kernel: tuple[int, ...] = ()
     is_transposed, alpha = False, 1.0  # Of the weights as its operator reads them, to give the matrix.
@@ -166,6 +167,8 @@ class Convolution(Layer):
     def __init__(self, node: Node, op: Conv) -> None:
         super().__init__(node, 0, 1)
         self.op, self.axis = op, -1 if op.channels_last else 1 - op.rank
+        self._order = op.weights.axes(op.rank)
+        self.output_axis = self._order.index(0)
         outputs, inputs, self.kernel = op.filter_dims(self.shape)
         self.groups = self.shape[-2] if op.weights is Weights.HWIM else op.groups
         self.depth, self.width = inputs * math.prod(self.kernel), outputs // self.groups
@@ -177,14 +180,15 @@ class Convolution(Layer):
 
     def matrices(self) -> Array:
         w = self.weights().astype(np.float32, copy=False)
-        if self.op.weights is Weights.OIHW:
-            return np.moveaxis(w, 1, -1).reshape(self.groups, self.width, self.depth).swapaxes(1, 2)
+        if self.op.weights is not Weights.HWIM:
+            w = np.moveaxis(w.transpose(inverse(self._order)), 1, -1)
+            return w.reshape(self.groups, self.width, self.depth).swapaxes(1, 2)
         return w.reshape(self.depth, self.groups, self.width).swapaxes(0, 1)
 
     def as_filter(self, matrices: Array) -> Array:
-        """The reverse of `matrices`. Depthwise weights come back as [*kernel, 1, outputs]."""
-        w = matrices.swapaxes(0, 1).reshape(*self.kernel, -1, self.groups * self.width)
-        return contiguous(np.moveaxis(w, (-1, -2), (0, 1))) if self.op.weights is Weights.OIHW else w
+        """The reverse of `matrices`. Weights that were HWIM come back as HWIO."""
+        w = matrices.swapaxes(0, 1).reshape(*self.kernel, -1, self.outputs)
+        return contiguous(np.moveaxis(w, (-1, -2), (0, 1)).transpose(self._order))
 
     def rows(self, x: Array, most: int, rng: np.random.Generator) -> Array:
         windows = [self.op.channels_to_end(window) for window in self.op.windows(x, self.kernel)]

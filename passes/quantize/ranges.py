@@ -15,7 +15,7 @@ from gir.targets.integers import Scheme
 _SHARES = np.geomspace(1, 0.3, 14)  # Of the greatest element, to try as the end of the range.
 # An extreme is clipped with its neighbours, all in one direction, and in a channel that matters just then. So it counts
 # as this share of its channel's elements.
-_CLIPPED = 0.05
+_CLIPPED = 0.2
 _MOST_SPARE = 2.5
 _NOISE = 1 / (12 * 255**2)  # The variance of rounding to 256 levels over a range of 1.
 
@@ -78,7 +78,7 @@ def static_range(
     # Other samples will reach further, and the more so the more these differ, or the fewer they are.
     reach = np.abs(bounds)
     peaks = reach.max(2)
-    headroom = 1 + np.minimum(peaks.std(1) / (peaks.mean(1) + 1e-30), 1) + 0.5 / peaks.shape[1]
+    headroom = 1 + np.minimum(2 * peaks.std(1) / (peaks.mean(1) + 1e-30), 1) + 0.5 / peaks.shape[1]
     reach = np.minimum(reach * headroom[:, None, None], ceiling)
     ends = reach.max((1, 2))[:, None] * _SHARES
     clipping = np.zeros_like(ends)

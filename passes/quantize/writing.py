@@ -165,12 +165,12 @@ class _Writer:
             zeros = weights.zeros and self._stored(layer, weights.zeros, dtypes.uint4)
             return b(Dequantize(_SINGLE, 0, block), levels, self._stored(layer, weights.scales, _SINGLE), zeros)
         scales = weights.scales().reshape(-1)
-        return b(Dequantize(_SINGLE, _output_axis(layer)), levels, scales, np.zeros(len(scales), np.int8))
+        return b(Dequantize(_SINGLE, layer.output_axis), levels, scales, np.zeros(len(scales), np.int8))
 
     def _widened(self, b: Edit, layer: Layer, weights: Weights, divisors: Array | None) -> Value:
         """A runtime folds these nodes as it loads the model, which it never does to a `Dequantize`."""
         levels = self._levels(b, layer, weights)
-        factors = [weights.scales().reshape(-1, *[1] * (levels.rank - 1 - _output_axis(layer)))]
+        factors = [weights.scales().reshape(-1, *[1] * (levels.rank - 1 - layer.output_axis))]
         w = emit_natively(b, ops.Cast(_SINGLE), levels)[0]
         for factor in factors if divisors is None else [*factors, 1 / divisors[:, None]]:
             w = emit_natively(b, ops.Mul(), w, b.constant(factor))[0]
@@ -220,10 +220,6 @@ def _editing(node: Node) -> Edit:
 
 def _tensor(spooled: Spooled, dtype: DType) -> Tensor:
     return Tensor(dtype, spooled.shape, lambda: spooled().view(dtype.numpy))
-
-
-def _output_axis(layer: Layer) -> int:
-    return 0 if isinstance(layer, Convolution) and layer.op.weights is Filter.OIHW else len(layer.shape) - 1
 
 
 def _round_trip(b: Edit, x: Value, grid: Grid) -> Value:
