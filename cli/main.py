@@ -118,7 +118,7 @@ def _run(command: ModuleType, args: argparse.Namespace) -> int | None:
 def _as_process(command: Callable[[list[str]], int]) -> None:
     """Run a command with the settings that suit a short process, but not a library."""
     gc.disable()  # Scanning a large graph for cycles would only cost time.
-    if sys.argv[1:2] not in (["run"], ["quantize"]):
+    if sys.argv[1:2] != ["run"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin while numpy starts.
     # Results that a closed standard output cannot take are an error. Its number must not go to another file.
     sys.stdout = sys.stdout or open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115

@@ -34,7 +34,7 @@ from gir.text import listed
 DEFAULT_HALF_BUDGET = 0.01
 WEIGHT_BITS = {"int8": 8, "int4": 4}
 
-_PROBES = (4, 2)  # Runs backwards: one tells more if an output has many rows, as for the tokens of a text.
+_PROBES = (3, 2)  # Runs backwards: one tells more if an output has many rows, as for the tokens of a text.
 
 
 class Request(NamedTuple):

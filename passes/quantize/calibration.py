@@ -19,7 +19,7 @@ from gir.passes.quantize.running import Foreign, Runner
 from gir.passes.quantize.spool import Spool, Spooled
 
 _SLOTS = 32  # Later samples share the slots of earlier ones.
-_ROWS = 3072  # About so many are enough for a layer's moments.
+_ROWS = {"product": 3072, "convolution": 2048}  # About so many are enough for a layer's moments.
 _FEWEST_ROWS_A_RUN = 64
 _WAITING_ROWS = 1280
 _BLOCKS = (256, 768)  # The least and the most inputs of a layer whose correlations are kept together.
@@ -183,7 +183,7 @@ class Calibration(Runner):
                 extremes.add(own, x.size)
 
     def _gather(self, layer: Layer, data: list[Array]) -> None:
-        most = max(math.ceil(_ROWS / self._samples), _FEWEST_ROWS_A_RUN)
+        most = max(math.ceil(_ROWS[layer.kind] / self._samples), _FEWEST_ROWS_A_RUN)
         runs = [[x, most, rng] for x, rng in zip(data, self._rng.spawn(len(data)), strict=True)]
         if parts := self.each(lambda run: layer.rows(*run).astype(np.float32, copy=False), runs):
             if layer.patches not in self.moments:

@@ -64,7 +64,7 @@ class Runner(Interpreter):
 
     def each(self, function: Callable[[list[Any]], Result], operands: list[list[Any]]) -> list[Result]:
         if len(operands) > 1 and any(getattr(x, "size", 0) > _WORTH_THREADS for x in operands[0]):
-            return list(_threads().map(function, operands))
+            return list(threads().map(function, operands))
         return super().each(function, operands)
 
     def _integer_products(self, operands: list[list[Any]]) -> list[list[Any]]:
@@ -153,12 +153,14 @@ def _centred(levels: Array, zero: Array | None) -> Array:
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_ABREAST), "gir")
+def threads() -> ThreadPoolExecutor:
+    """Just one if BLAS has threads of its own, since the two kinds would wait for each other."""
+    is_serial = os.environ.get("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS")) == "1"
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_ABREAST) if is_serial else 1, "gir")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads.cache_clear)
+    os.register_at_fork(after_in_child=threads.cache_clear)
 
 
 def _has_quantized_weights_alone(node: Node) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -75,9 +76,12 @@ class Study:
         by_rows: defaultdict[Hashable, list[Layer]] = defaultdict(list)
         for layer in self.layers.values():
             by_rows[layer.patches].append(layer)
-        for count, layer in enumerate(layer for siblings in by_rows.values() for layer in siblings):
-            progress(f"rounding weights {count + 1}/{len(self.layers)}")
-            self.choices[layer.node] = list(self._layer_choices(layer, negligible))
+        for siblings, later in pairwise([[], *by_rows.values(), []]):
+            for layer in later[:1]:
+                self.rounder.expect(layer)
+            for layer in siblings:
+                progress(f"rounding weights {len(self.choices) + 1}/{len(self.layers)}")
+                self.choices[layer.node] = list(self._layer_choices(layer, negligible))
         self._tie_tables()
         self._time_others()
 

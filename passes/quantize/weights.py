@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gir.passes.quantize.layers import Convolution, Layer
 from gir.passes.quantize.menu import Menu
 from gir.passes.quantize.ranges import Grid
 from gir.passes.quantize.rounding import Correlations, Precision, round_weights
+from gir.passes.quantize.running import threads
 from gir.passes.quantize.spool import Spool, Spooled
 from gir.targets.integers import Form
 
@@ -34,7 +36,7 @@ class Rounder:
     def __init__(self, evidence: Evidence, menu: Menu) -> None:
         self._evidence, self._menu, self._spool = evidence, menu, Spool()
         self._made: dict[Hashable, Weights] = {}
-        self._correlations: dict[Hashable, Correlations] = {}  # The latest, which the next layer may have too.
+        self._correlations: dict[Hashable, Future[Correlations]] = {}  # The latest two.
 
     def weights(self, layer: Layer, form: Form, grid: Grid | None = None) -> Weights:
         """The first call must give the `grid` that the layer's data may have, for which the bias must fit an int32."""
@@ -63,8 +65,8 @@ class Rounder:
         if layer.node in self._evidence.divisors:
             w = w * self._evidence.divisors[layer.node][:, None]
         known: Correlations | Array = np.ones(w.shape[:2], np.float32)
-        if self._compensates(layer):
-            known = self._correlations_of(layer)
+        if coming := self.expect(layer):
+            known = coming.result()
             if self._menu.bits == 4 and precision.bits == 8:  # Beside the others its error is nothing.
                 known = known.variances
         rounded = round_weights(w, precision, known, least_scales)
@@ -80,11 +82,15 @@ class Rounder:
         drift = rounded.drift.reshape(-1) if isinstance(known, Correlations) and layer.takes_bias else None
         return Weights(levels, scales, zeros, precision, is_table, drift, rounded.noise.reshape(-1))
 
-    def _correlations_of(self, layer: Layer) -> Correlations:
-        evidence = self._evidence
-        if (key := (layer.patches, layer.takes_bias, layer.node in evidence.divisors)) not in self._correlations:
-            self._correlations.clear()
+    def expect(self, layer: Layer) -> Future[Correlations] | None:
+        """Begin to work out the layer's correlations, while an earlier one is rounded."""
+        if not self._compensates(layer):
+            return None
+        key = layer.patches, layer.takes_bias, layer.node in self._evidence.divisors
+        if key not in self._correlations:
+            evidence = self._evidence
             factors = np.tile(evidence.input_factors(layer).reshape(layer.groups, -1), math.prod(layer.kernel))
             moments, unseen = evidence.calibration.moments[layer.patches], evidence.unseen_variance(layer)
-            self._correlations[key] = Correlations(moments, factors, unseen, layer.takes_bias)
+            self._correlations = dict([*self._correlations.items()][-1:])
+            self._correlations[key] = threads().submit(Correlations, moments, factors, unseen, layer.takes_bias)
         return self._correlations[key]

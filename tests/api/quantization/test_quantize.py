@@ -222,12 +222,12 @@ def test_a_result_takes_empty_and_silent_inputs():
 def test_an_operator_that_only_the_runtime_knows():
     original = loaded(
         """g (float[n,128] x) => (float[n,128] y) {
-            a = MatMul(x, w)  y = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(a) }""",
+            a = MatMul(x, w)  y = com.microsoft.Trilu(a) }""",
         w=weights(128, 128),
     )
-    original.opsets["ai.onnx.ml"] = 1
+    original.opsets["com.microsoft"] = 1
     assert gir.quantize(original.copy(), noise(64, 128)).error < 0.03
-    with pytest.raises(gir.GirError, match=r"sample 0: cannot run .*Scaler.*with onnxruntime installed"):
+    with pytest.raises(gir.GirError, match=r"sample 0: cannot run .*Trilu.*with onnxruntime installed"):
         gir.quantize(original, noise(64, 128), interpret=True)
 
 
