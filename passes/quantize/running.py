@@ -53,6 +53,9 @@ class Runner(Interpreter):
 
     def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
         op = node.op
+        if op.is_layer and len(operands[0]) > 1 and not (w := operands[0][1]).flags.aligned:
+            aligned = w.copy()  # BLAS needs that, and numpy would do it for each run.
+            operands = [[aligned if x is w else x for x in arrays] for arrays in operands]
         if isinstance(op, IntegerProduct) and op.product == MatMul() and all(x[1] is operands[0][1] for x in operands):
             return self._integer_products([[*arrays, None, None][:4] for arrays in operands])
         if self._block and isinstance(op, MatMul) and _has_quantized_weights_alone(node):
