@@ -25,7 +25,7 @@ from gir.passes.quantize.halving import HalfPlanner
 from gir.passes.quantize.keeping import Keeping
 from gir.passes.quantize.planning import DEFAULT_BUDGET, IntegerPlanner, Planner
 from gir.passes.quantize.preparing import spell_product
-from gir.passes.quantize.running import Feeds, Runner
+from gir.passes.quantize.running import Feeds, Runner, outputs_of
 from gir.passes.quantize.study import Study
 from gir.targets import Target
 from gir.targets.integers import Form, Scheme, scheme_for
@@ -122,7 +122,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     kind = "made-up input" if request.data is None else "held-out sample" if held else "sample"
     names = {value: name for name, value in interface_of(model).outputs.items()}
     return result, Quantization(
-        {names.get(pin.value, pin.name): error.value for pin, error in zip(model.graph.outputs, errors, strict=True)},
+        {names.get(y, y.name): error.value for y, error in zip(outputs_of(model), errors, strict=True)},
         budget,
         f"{count} {kind}{'s' * (count > 1)} in {installed.name if is_deployed else 'the interpreter'}",
         (weight_bytes, _weight_bytes(result)),
@@ -138,7 +138,7 @@ def _measure(
     planner: Planner, plain: Runner, fitted: Sequence[Sample], held: Sequence[Sample], progress: Callable[[str], None]
 ) -> Reference:
     """Run the float model: forwards on every sample, and backwards on a few."""
-    reference = Reference(len(plain.model.graph.outputs))
+    reference = Reference(len(outputs_of(plain.model)))
     try:
         for answers in planner.calibrate(_loaded(fitted, progress, "calibrating")):
             reference.add(answers, is_held=not held)

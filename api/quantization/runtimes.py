@@ -15,13 +15,13 @@ from gir.errors import Decline, GirError, require
 from gir.io import storage
 from gir.ir.model import Model
 from gir.ir.node import Node
-from gir.passes.quantize.running import Feeds, Foreign
+from gir.passes.quantize.running import Feeds, Foreign, outputs_of
 
 
 def deployed_answers(runtime: type[Runtime], model: Model, samples: Iterable[Feeds]) -> Iterator[list[Any]]:
     """With the runtime's optimizer on, since that changes the arithmetic."""
     graph = model.graph
-    outputs = [pin.value for pin in graph.outputs]
+    outputs = outputs_of(model)
     try:
         with runtime(model, graph.inputs, outputs) as ready, ready.session(optimized=True) as session:
             for sample in samples:

@@ -21,8 +21,9 @@ from gir.io.files import PathLike, as_path
 from gir.ir.model import Model
 from gir.ir.node import Value
 from gir.ir.tensor import Array
+from gir.ir.traversal import needed_for
 from gir.ops.sources import Input
-from gir.passes.quantize.running import Feeds, Runner
+from gir.passes.quantize.running import Feeds, Runner, outputs_of
 from gir.passes.quantize.spool import Spool
 
 Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[PathLike | Mapping[str, Any]]
@@ -30,7 +31,8 @@ Data: TypeAlias = PathLike | Mapping[str, Any] | Iterable[PathLike | Mapping[str
 _ENOUGH = 8  # Fewer samples than this are cut along their batch, into about `_PIECES` in all.
 _PIECES = 32
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 64
-_MADE_UP, _MAX_TRIED = 8, 40
+_MADE_UP, _MAX_TRIED = 8, 60
+_LARGE = 1 << 19  # Elements. One made-up input of more is enough.
 
 
 class Sample(NamedTuple):
@@ -41,7 +43,7 @@ class Sample(NamedTuple):
 def read_samples(data: Data, runner: Runner, renamed: Mapping[str, str]) -> list[Sample]:
     """Each is checked now, so that a bad one is named before any work is done. It has inputs by their old names."""
     old_names, spool, samples = {new: old for old, new in renamed.items()}, Spool(), []
-    inputs = {old_names.get(name, name): value for name, value in interface_of(runner.model).inputs.items()}
+    inputs = {old_names.get(name, name): value for name, value in _inputs(runner.model).items()}
     for count, given in enumerate(_listed(data)):
         if isinstance(given, Mapping):
             feeds = _checked(given, inputs, label := f"sample {count}")
@@ -59,9 +61,11 @@ def read_samples(data: Data, runner: Runner, renamed: Mapping[str, str]) -> list
 
 
 def made_up_samples(runner: Runner) -> list[Sample]:
-    pairs = [Pair(value.name, value, value) for value in runner.model.graph.inputs]
+    pairs = [Pair(value.name, value, value) for value in _inputs(runner.model).values()]
     spool, samples, failure = Spool(), [], GirError("none fits its inputs")
     for feeds in islice(candidates(pairs, {}, 0), _MAX_TRIED):
+        if samples and sum(x.size for x in feeds.values()) > _LARGE:
+            continue
         try:
             next(runner.answers([feeds]))
         except GirError as error:
@@ -154,7 +158,10 @@ def _has_free_batch(value: Value) -> bool:
 
 
 def _keeps_batch(model: Model) -> bool:
-    return all(
-        pin.value.shape is None or (pin.value.shape and not isinstance(pin.value.shape[0], int))
-        for pin in model.graph.outputs
-    )
+    return all(y.shape is None or (y.shape and not isinstance(y.shape[0], int)) for y in outputs_of(model))
+
+
+def _inputs(model: Model) -> dict[str, Value]:
+    """Those that a call must give. A SavedModel has more, for its saver and its objects."""
+    inputs, needed = interface_of(model).inputs, needed_for(outputs_of(model))
+    return {name: x for name, x in inputs.items() if x.node in needed or model.dialect.names_values}

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.passes.quantize.running import Feeds
@@ -57,7 +59,8 @@ class IntegerPlanner:
     def weigh(self, samples: Sequence[Feeds], spreads: Sequence[float], progress: Callable[[str], None]) -> None:
         study, budget = self.study, self._budget or DEFAULT_BUDGET
         study.evidence.sensitivity.measure(samples, spreads, progress)
-        study.conclude(min(budget, DEFAULT_BUDGET), progress)
+        with np.errstate(all="ignore"):  # What is not finite gets an infinite harm.
+            study.conclude(min(budget, DEFAULT_BUDGET), progress)
         floats = [choice for own in study.choices.values() for choice in own if choice.form is Form.FLOAT]
         self._float_time = study.other_time + sum(choice.time for choice in floats) or 1
         self._has_floats = len(floats) == len(study.choices)

@@ -15,7 +15,7 @@ import numpy as np
 from gir.errors import Decline
 from gir.evaluate.interpreter import Interpreter, Result
 from gir.ir.model import Model
-from gir.ir.node import Node
+from gir.ir.node import Node, Value
 from gir.ir.tensor import Array
 from gir.ops.base import Op, Opaque
 from gir.ops.elementwise import Cast, Erf, Gelu, Pow
@@ -46,7 +46,7 @@ class Runner(Interpreter):
         while group := list(islice(waiting, count)):
             feeds = [{graph.value(name): array for name, array in sample.items()} for sample in group]
             for part in [feeds] if all(each.keys() == feeds[0].keys() for each in feeds) else zip(feeds):
-                yield from self.run(graph, part, [pin.value for pin in graph.outputs])
+                yield from self.run(graph, part, outputs_of(self.model))
             self.runs += len(group)
             fitting = max(1, _ABREAST_BYTES // max(1, _LIVE_TENSORS * self._largest))
             count = min(_MOST_ABREAST, 1 << fitting.bit_length() - 1)
@@ -83,6 +83,10 @@ class Runner(Interpreter):
             if self._foreign is None or not (isinstance(node.op, Opaque) or node.operands == tuple(node.inputs)):
                 raise
             return self._foreign(node, arrays, reason)
+
+
+def outputs_of(model: Model) -> list[Value]:
+    return [pin.target for pin in model.declared_outputs() if isinstance(pin.target, Value)]
 
 
 def quickly(op: Op, arrays: Sequence[Any]) -> Array | None:

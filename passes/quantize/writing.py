@@ -53,11 +53,7 @@ class _Writer:
         self._rounded: set[Value] = set()  # Their results.
 
     def rewrite(self, original: Node, form: Form) -> None:
-        node, layer, member = (
-            self._twins[original],
-            self.study.layers.get(original),
-            self.study.regions.members.get(original),
-        )
+        node, layer = self._twins[original], self.study.layers.get(original)
         with _editing(node) as b:
             if layer is None:
                 old = new = node.output
@@ -68,8 +64,9 @@ class _Writer:
                 old = self._twin(layer.result)
                 new = ops.as_dtype(b, self._layer(b, layer, form), old.dtype)
                 b.replace(old, new)
-        if form is Form.INTEGER and member is not None:
-            self._integers.update([node, *(new for new in b.added if not isinstance(new.op, Quantize))])
+        if form is Form.INTEGER:
+            self._integers.update([node, *(added for added in b.added if not isinstance(added.op, Quantize))])
+            member = self.study.regions.members[original]
             result = new if member.result is member.before_clip else self._twin(member.result)
             grid = self._grids[member.result]
             is_implied = grid.ends[0] == 0 and grid.ends[1] <= member.ceiling * (1 + 1e-6)
@@ -79,11 +76,8 @@ class _Writer:
 
     def shield(self) -> None:
         """Keep the runtime's optimizer from undoing the plan."""
-        scheme, floats = (
-            self.scheme,
-            [node for node in self.model.nodes() if node.inputs and node not in self._integers],
-        )
-        for node in floats:
+        scheme = self.scheme
+        for node in [node for node in self.model.nodes() if node.inputs and node not in self._integers]:
             if isinstance(node.op, Quantize) and (source := node.operands[0].node) not in self._integers:
                 self._separate(node, {*node.operands[:1]} if scheme.would_quantize_before(source) else set())
             if scheme.would_quantize_after(node):

@@ -349,6 +349,14 @@ class TestCommand:
         assert {x.data_type for x in onnx.load("h.onnx").graph.initializer} == {1, 10}
         assert gir_command("optimize m.onnx -o h.onnx --keep last") == 2
 
+    def test_half_precision_in_a_saved_model(self, capsys):
+        gir.save(half_trap(), "saved")
+        np.savez("x.npz", x=random(32, 64))
+        assert gir_command("optimize saved -o half --dtype float16 --data x.npz --json") == 0
+        report = json.loads(capsys.readouterr().out)
+        assert list(report["errors"]) == ["y"] and list(report["forms"].values()).count("16-bit floats") == 2
+        assert np.isfinite(gir.run(gir.load("half"), {"x": random(4, 64)})["y"]).all()
+
     def test_tensorflow_to_onnx(self, tmp_path, capsys):
         def build(tf, x):
             x = tf.nn.relu6(tf.nn.conv2d(x, weights(3, 3, 32, 32, inputs=288), 1, "SAME") + random(32))
