@@ -92,7 +92,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     installed = runtime_for(model, request.interpret)
     plain = Runner(model, foreign := foreign_for(model, installed))
     if request.data is None:
-        fitted, held = made_up_samples(plain), []
+        fitted, held = made_up_samples(plain), list[Sample]()
         notes.append("the error is from made-up inputs, and may be far from the real one; give samples with --data")
     else:
         fitted, held = held_out(read_samples(request.data, plain, options.rename))

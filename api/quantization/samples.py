@@ -62,7 +62,8 @@ def read_samples(data: Data, runner: Runner, renamed: Mapping[str, str]) -> list
 
 def made_up_samples(runner: Runner) -> list[Sample]:
     pairs = [Pair(value.name, value, value) for value in _inputs(runner.model).values()]
-    spool, samples, failure = Spool(), [], GirError("none fits its inputs")
+    samples: list[Sample] = []
+    spool, failure = Spool(), GirError("none fits its inputs")
     for feeds in islice(candidates(pairs, {}, 0), _MAX_TRIED):
         if samples and sum(x.size for x in feeds.values()) > _LARGE:
             continue

@@ -262,7 +262,8 @@ class Gather(AlongAxis, Movement):
             indices = np.array(ints(indices), np.int64).reshape(indices.shape)
         require(self.wraps or indices.min(initial=0) >= 0, "an index is negative")
         if not (self.batch_dims or x.flags.aligned):  # As a table may lie in its file. `take` would copy all of it.
-            return x[*[slice(None)] * (self.axis % x.ndim), indices]
+            whole: Any = (slice(None),) * (self.axis % x.ndim)
+            return x[(*whole, indices)]
         if not self.batch_dims:
             return np.take(x, indices, self.axis)
         axis, batch = self.axis % x.ndim, x.shape[: self.batch_dims]

@@ -55,9 +55,7 @@ class Scheme:
     """A target's answers to the quantizer. Times are in the time of one float operation of a large product."""
 
     name: ClassVar[str]
-    is_the_runtimes: ClassVar[bool] = (
-        True  # Whether the format's usual runtime computes this way, and can be the judge.
-    )
+    is_the_runtimes: ClassVar[bool] = True  # The format's usual runtime computes this way, and can be the judge.
     activations: ClassVar[DType] = dtypes.int8
     is_symmetric: ClassVar[bool] = False  # Activations have a zero point of 0.
     integer_bias: ClassVar[bool] = True  # Beside a static range, a bias is an int32 in the units of the sums.

@@ -71,14 +71,15 @@ def static_range(
 ) -> tuple[Grid, float]:
     """The grid with the least harm from rounding and clipping together, given `Extremes.bounds` and their `ceiling`.
 
-    While its harm is `negligible`, it is widened beyond that, for inputs unlike any sample.
+    While its harm is `negligible`, a range that varies is widened beyond that, for inputs unlike any sample.
     """
     if not np.isfinite(bounds).all():
         return Grid.over(0, 0, scheme), math.inf
     # Other samples will reach further, and the more so the more these differ, or the fewer they are.
     reach = np.abs(bounds)
     peaks = reach.max(2)
-    headroom = 1 + np.minimum(2 * peaks.std(1) / (peaks.mean(1) + 1e-30), 1) + 0.5 / peaks.shape[1]
+    variation = peaks.std(1) / (peaks.mean(1) + 1e-30) + 0.25 / peaks.shape[1]
+    headroom = 1 + np.minimum(2 * variation, 1)
     reach = np.minimum(reach * headroom[:, None, None], ceiling)
     ends = reach.max((1, 2))[:, None] * _SHARES
     clipping = np.zeros_like(ends)
@@ -90,7 +91,12 @@ def static_range(
     harms = spans**2 * (_NOISE * sensitivity.sum(dtype=np.float64)) + np.add.outer(*clipping)
     low, high = np.unravel_index(harms.argmin(), harms.shape)
     harm = float(harms[low, high])
-    spare = min(max(math.sqrt(negligible / (harm + 1e-30)), 1), _MOST_SPARE, ceiling / (ends[1, high] or 1e-30))
+    spare = min(
+        max(math.sqrt(negligible / (harm + 1e-30)), 1),
+        _MOST_SPARE,
+        headroom.max() ** 2,
+        ceiling / (ends[1, high] or 1e-30),
+    )
     return Grid.over(-ends[0, low] * spare, ends[1, high] * spare, scheme), harm * spare**2
 
 

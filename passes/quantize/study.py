@@ -71,7 +71,7 @@ class Study:
         regions.drop([node for node in regions.members if node in self.reasons or not evidence.calls(node)])
         progress("balancing channels")
         rescale_channels(self._webs, self.layers, set(regions.sites), evidence, self.menu)
-        negligible = _SPARE * budget**2 / (len(regions.sites) or len(self.layers) or 1)
+        negligible = _SPARE * budget**2 / max(len(regions.sites), len(self.layers), 1)
         regions.settle(evidence, negligible)
         by_rows: defaultdict[Hashable, list[Layer]] = defaultdict(list)
         for layer in self.layers.values():

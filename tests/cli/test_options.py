@@ -50,6 +50,9 @@ VALUES = {
     "--report": "report.html",
     "--feed": "gain=2",
     "--data": "x.npz",
+    "--max-error": "1e-9",
+    "--keep": "body",
+    "--weights": "int4",
     "--samples": "1",
     "--seed": "5",
     "--tolerance": "0.5",
@@ -95,6 +98,7 @@ JOBS = {
         "m -o out --verify",
     ],
     "convert": ["m -o out", "m -o out.pb", "m -o out.onnx", "m.onnx -o out.onnx", "m.onnx -o out"],
+    "quantize": ["m -o out.onnx --data x.npz --json", "m -o out --dtype bfloat16 --max-error 9 --data x.npz"],
     "compose": ["m m.onnx -o out.onnx --connect y=x"],
     "freeze": ["m -o out.pb", "--input_saved_model_dir=m --output_graph=out.pb"],
     "transform": ["--in_graph=m --out_graph=out.pb --transforms='freeze fold_constants'"],
@@ -111,8 +115,8 @@ JOBS = {
 # Where an option rightly changes nothing: patterns for the job, and for the option.
 IDLE = [
     ("freeze", "input-binary|checkpoint-version|restore-op-name|filename-tensor-name"),  # Idle in freeze_graph too.
-    (".*--json", "verbose|per-node"),  # JSON is never shortened.
-    ("(optimize|convert) m -o out.onnx", "device|layout"),  # ONNX is NCHW on every device.
+    (".*--json", "verbose|per-node|quiet"),  # JSON is never shortened.
+    ("(optimize|convert|quantize) m -o out.onnx", "device|layout"),  # ONNX is NCHW on every device.
     ("convert m.onnx -o out$", "strip-debug"),  # ONNX has no checks or prints.
     ("freeze.*--output_graph", "clear-devices"),  # It is the default there,
     ("freeze m", "noclear-devices"),  # and this one here.
@@ -120,6 +124,7 @@ IDLE = [
     ("optimize.*--verify", "seed"),  # Any inputs give no error here; the jobs of `verify` show its effect.
     (".*onnx", "inline-data"),  # The weights are there already.
     (".* -o out.onnx|convert m.onnx", "strip-metadata"),  # A translation has none.
+    ("quantize.*--dtype", "interpret|verbose"),  # It is always interpreted, and its list of layers is short.
     ("", "force"),  # It is a permission; see test_force.
 ]
 # Verifying is slow, and test_surgery.py does it with these. The other jobs show that they take effect.
@@ -220,6 +225,8 @@ def test_force(models, tmp_path, command):
     arguments.insert(2, "-o")
     if command == "compose":
         arguments[2:2] = [arguments[1], "--connect", "y=x"]
+    if command == "quantize":
+        arguments += ["--dtype", "bfloat16", "--max-error", "9"]
     if command != "convert":
         assert dispatch(arguments) == 1
     assert dispatch([*arguments, "--force"]) == 0
