@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 
 _OPTIONS = ("opset", "skip", "fast_math", "freeze_defaults", "strip_debug", "dtype", "checkpoint")
 _DEVICE_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
+_UNMEASURED = ("verify", "report", "samples", "seed", "tolerance", "rewriter_config", "initial_state")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_output(parser)
     add_options(parser)
+    add_budget(parser)
+    parser.set_defaults(weights=None)
     arguments.add_surgery(parser)
     arguments.add_state(parser)
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows what changed")
@@ -48,6 +51,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--outputs-as", choices=LAYOUTS, type=str.lower, help="give image outputs in this layout")
 
 
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    """The flags of a job that computes with fewer bits, and measures what that does."""
+    add = parser.add_argument
+    defaults = "default: 0.1; with --dtype, 0.01"
+    add("--max-error", type=float, metavar="E", help=f"as a share of how much an output varies ({defaults})")
+    add("--keep", type=arguments.names, action="extend", default=[], metavar="NODE", help="leave these in float32")
+
+
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """Those flags as keywords of `optimize`."""
     return {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
@@ -61,6 +72,13 @@ def run(
     from gir.api.saving import plan_saving
     from gir.exporters.writer.plan import Writer
 
+    arguments.needs(args, args.dtype, "without --dtype", "max_error", "keep")
+    if args.dtype and (args.keep or args.max_error is not None or (args.data and not args.verify)):
+        from gir.cli import quantize
+
+        unheeded = [name for name in _UNMEASURED if hasattr(args, name)]
+        arguments.needs(args, False, "where --dtype is measured, which reports the error itself", *unheeded)
+        return quantize.run(args)
     target = arguments.output_format(args)
     with terminal.progress(args) as stage:
         model = gir.load(args.model, args.tags)
