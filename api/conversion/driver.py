@@ -17,6 +17,8 @@ from gir.io import formats
 from gir.ir.model import NEWEST_OPSET, OLDEST_OPSET, SERVING_KEY, Model, Signature, collector_paused
 from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
+from gir.ops.quantization import Dequantize
+from gir.ops.quantized import Quantized
 from gir.ops.state import Variable
 from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
@@ -35,6 +37,14 @@ _ASKED_FOR_BY = {
     "layout": _LAYOUT_OPTIONS,
     "lower_precision": ("dtype",),
 }
+
+
+def _has_integers_to_fuse(context: Context) -> bool:
+    model = context.model
+    return Quantized in model.dialect.emitters and any(isinstance(node.op, Dequantize) for node in model.nodes())
+
+
+_FUSE_INTEGERS = Step("fuse_integers", when=_has_integers_to_fuse)
 
 
 def convert(model: Model, format: str, opset: int | None = None, **keywords: Any) -> Model:
@@ -158,7 +168,7 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
     options = job.options.only(*_FOR_THE_RESULT, "input_types", "output_types", "fast_math", "skip", "target_format")
     options = options._replace(opset=job.options.opset)  # Asking for one accepts its fused kernels.
     graph = result.graph
-    report = OPTIMIZE.use_up(result, options, job.trace, job.after_each)
+    report = (OPTIMIZE + _FUSE_INTEGERS).use_up(result, options, job.trace, job.after_each)
     skips_rounding = result.dialect.kernels.skips_half_rounding and not options.dtype
     if skips_rounding and any(isinstance(pin.value.op, Cast) for pin in graph.outputs):
         report = report._replace(after=Pipeline("keep_half_rounding").use_up(result, trace=job.trace).after)

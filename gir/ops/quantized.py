@@ -10,12 +10,12 @@ from gir import dtypes
 from gir.dtypes import DType
 from gir.errors import require
 from gir.ir.tensor import Tensor
-from gir.ir.types import Type
+from gir.ir.types import Type, normalize_axis
 from gir.ops.base import Effect, Lane, Op
 from gir.ops.convolution import Convolution, Weights
 from gir.ops.decomposed import Decomposed
 from gir.ops.layers import Activated
-from gir.ops.quantization import Dequantize, Quantize
+from gir.ops.quantization import Dequantize, Linear, Quantize
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -30,6 +30,22 @@ class Levels(NamedTuple):
     zero: Tensor
     axis: int = 0
 
+    @staticmethod
+    def of(scale: Any, zero: Any, axis: int = 0) -> Levels:
+        scales = np.asarray(scale, np.float32).reshape(-1)
+        zeros = np.broadcast_to(np.asarray(zero, np.int64).reshape(-1), scales.shape)
+        return Levels(Tensor.of(scales), Tensor.of(zeros.copy()), axis if len(scales) > 1 else 0)
+
+    @property
+    def grid(self) -> tuple[float, int]:
+        """The one scale and zero point."""
+        require(self.scale.size == 1, "it has a scale for each channel")
+        return float(self.scale.numpy()[0]), int(self.zero.numpy()[0])
+
+    def retyped(self, old: DType, new: DType) -> Levels:
+        """For the same real numbers, between int8 and uint8."""
+        return Levels.of(self.scale.numpy(), self.zero.numpy() + 128 * (old.is_signed - new.is_signed), self.axis)
+
     def operands(self, dtype: DType) -> tuple[Tensor, Tensor | None]:
         """The scale and the zero point, as `Quantize` and `Dequantize` take them."""
         shape = () if self.scale.size == 1 else (self.scale.size,)
@@ -42,6 +58,13 @@ class Levels(NamedTuple):
 
     def quantize(self, b: Builder, x: Value, dtype: DType) -> Value:
         return b(Quantize(dtype, self.axis), x, *self.operands(dtype))
+
+
+def levels_of(op: Linear, x: Value, scale: Value, zero: Value | None) -> Levels:
+    """What a `Quantize` or a `Dequantize` with these operands says of its integers."""
+    require(not op.block and scale.dtype is dtypes.float32, "the target has a float32 scale for a tensor or a channel")
+    scales = scale.array()
+    return Levels.of(scales, zero.array() if zero else 0, normalize_axis(op.axis, x.rank) if scales.size > 1 else 0)
 
 
 class Quantized(Decomposed):

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from gir import dtypes
 from gir.dtypes import DType
+from gir.ops.indexing import Concat, Stack
+from gir.ops.movement import Movement
+from gir.ops.pooling import MaxPool
 from gir.targets import Target, devices
 
 if TYPE_CHECKING:
@@ -64,6 +67,8 @@ class Scheme:
     pads_blocks: ClassVar[bool] = True  # The last block of a column may be short.
     # In a product with quantized weights alone, the runtime rounds the data to int8 in blocks of this size, or not.
     rounds_data_in_blocks: ClassVar[int] = 0
+    has_blocks: ClassVar[bool] = True  # Weights may have a scale for each block of a column.
+    has_operators: ClassVar[bool] = False  # Its files hold `Quantized` operators, where others leave that to the runtime.
     opsets: ClassVar[tuple[int, int]] = (0, 0)  # The first with a scale for each channel, and for each block.
 
     element_time: float = 45  # To read and write one float.
@@ -87,6 +92,18 @@ class Scheme:
 
     def fixed_grid(self, node: Node) -> tuple[float, int] | None:
         """The scale and zero point that an `INTEGER` kernel dictates for its result, if any."""
+        return None
+
+    def keeps_grid(self, node: Node) -> bool:
+        """Whether an `INTEGER` kernel's result has the scale and zero point of its first operand."""
+        return isinstance(node.op, Movement | MaxPool) and not isinstance(node.op, Concat | Stack)
+
+    def shares_grid(self, node: Node) -> bool:
+        """Whether it needs all its operands to have those of its result."""
+        return False
+
+    def in_integers_alone(self) -> Scheme | None:
+        """The same with no float form where there is an `INTEGER` one, if inputs and outputs can be quantized."""
         return None
 
     def entry_time(self, node: Node) -> float:

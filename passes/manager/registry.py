@@ -26,6 +26,7 @@ _HOMES = {
     "gir.passes.interface.state": ("expose_state", "keep_updates", "remove_unread_state"),
     "gir.passes.layout.solver": ("layout",),
     "gir.passes.rules.algebra.casts": ("casts",),
+    "gir.passes.quantize.integers": ("fuse_integers",),
     "gir.passes.quantize.precision": ("lower_precision",),
 }
 

@@ -16,12 +16,14 @@ from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
 from gir.ops.lists import ListOf, NewList
+from gir.ops.quantized import Quantized
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
+from gir.passes.translate.integers import Spelling
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.tables import Tables
@@ -38,6 +40,7 @@ class Translator:
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._tables = Tables()
+        self._spelling = Spelling() if Quantized in target.dialect.emitters else None
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -113,6 +116,8 @@ class Translator:
             return self._complex.results(edit, node, _with_context(op, node), operands)
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
+        if self._spelling and (results := self._spelling.results(edit, node, operands)):
+            return results
         return edit.results(_with_context(op, node), *operands)
 
     def _is_blind(self, node: Node) -> bool:
