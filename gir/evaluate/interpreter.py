@@ -112,7 +112,7 @@ def _read(wanted: Sequence[Value | None], runs: Sequence[Mapping[Value, Any]]) -
 
 
 def _plan(graph: Graph, needed: set[Node], fetches: Sequence[Value]) -> _Plan:
-    nodes = [node for node in graph.sorted() if node in needed]
+    nodes = graph.sorted_part(needed)
     if any(isinstance(node.op, Dataflow) for node in nodes):
         return _Plan(nodes, None)
     nodes = [node for node in nodes if not (isinstance(node.op, Constant) and node.output.tensor is not None)]
