@@ -80,17 +80,23 @@ def add_constants(parser: argparse.ArgumentParser) -> None:
     add("--size", type=assignments, action="extend", metavar="NAME=N", help="fix a size by its name, in every input")
 
 
-def add_ports(parser: argparse.ArgumentParser) -> None:
+def _types(text: str) -> list[tuple[str, str]]:
+    """A type alone is for every float input or output, which the library spells `*`."""
+    return [("*", text)] if text.isidentifier() else assignments(text)
+
+
+def add_ports(parser: argparse.ArgumentParser, quantizes: bool = False) -> None:
     """What the result calls its inputs and outputs, and their types."""
     add = partial(parser.add_argument, type=assignments, action="extend", default=[])
     add("--rename", metavar="OLD=NEW", help="rename an input or an output; other options take the old name")
-    add("--input-type", metavar="X=TYPE", help="take an input in another element type, such as ids=int32")
-    add("--output-type", metavar="Y=TYPE", help="give an output in another element type")
+    add, alone = partial(add, type=_types) if quantizes else add, "; int8 alone quantizes all, for TFLite" * quantizes
+    add("--input-type", metavar="X=TYPE", help=f"take an input in another element type, such as ids=int32{alone}")
+    add("--output-type", metavar="Y=TYPE", help=f"give an output in another element type{alone}")
 
 
-def add_surgery(parser: argparse.ArgumentParser) -> None:
+def add_surgery(parser: argparse.ArgumentParser, quantizes: bool = False) -> None:
     """What a command that writes a model may change in it, beside what it computes."""
-    add_ports(parser)
+    add_ports(parser, quantizes)
     add = parser.add_argument
     add(
         "--metadata",

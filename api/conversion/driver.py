@@ -25,6 +25,7 @@ from gir.passes.manager.context import Context
 from gir.passes.manager.pipeline import Pipeline, Report, Step
 from gir.passes.rules.cleanup.debugging import strip_debug
 from gir.passes.standard import OPTIMIZE
+from gir.passes.translate.integers import prescribes_integers
 from gir.rewrite.trace import Trace
 from gir.text import listed
 
@@ -37,14 +38,6 @@ _ASKED_FOR_BY = {
     "layout": _LAYOUT_OPTIONS,
     "lower_precision": ("dtype",),
 }
-
-
-def _has_integers_to_fuse(context: Context) -> bool:
-    model = context.model
-    return Quantized in model.dialect.emitters and any(isinstance(node.op, Dequantize) for node in model.nodes())
-
-
-_FUSE_INTEGERS = Step("fuse_integers", when=_has_integers_to_fuse)
 
 
 def convert(model: Model, format: str, opset: int | None = None, **keywords: Any) -> Model:
@@ -112,7 +105,10 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
         input_types={result.graph.inputs[place].name: dtype for place, dtype in input_types.items()},
         output_types={result.graph.outputs[place].value.name: dtype for place, dtype in output_types.items()},
     )
-    return result, before.then(_finish(result, interface, job.asking(options)))
+    report = before.then(_finish(result, interface, job.asking(options)))
+    if Quantized in dialect.emitters and any(isinstance(node.op, Dequantize) for node in result.nodes()):
+        report = _with_integer_operators(model, result, options.only("fast_math", "skip"), report)
+    return result, report
 
 
 def _within_framework(model: Model, job: Job, keeps_model: bool = False) -> Report:
@@ -168,7 +164,7 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
     options = job.options.only(*_FOR_THE_RESULT, "input_types", "output_types", "fast_math", "skip", "target_format")
     options = options._replace(opset=job.options.opset)  # Asking for one accepts its fused kernels.
     graph = result.graph
-    report = (OPTIMIZE + _FUSE_INTEGERS).use_up(result, options, job.trace, job.after_each)
+    report = OPTIMIZE.use_up(result, options, job.trace, job.after_each)
     skips_rounding = result.dialect.kernels.skips_half_rounding and not options.dtype
     if skips_rounding and any(isinstance(pin.value.op, Cast) for pin in graph.outputs):
         report = report._replace(after=Pipeline("keep_half_rounding").use_up(result, trace=job.trace).after)
@@ -179,6 +175,16 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
         }
         result.signatures[SERVING_KEY] = Signature(inputs, outputs)
     return report
+
+
+def _with_integer_operators(source: Model, result: Model, options: Options, report: Report) -> Report:
+    if prescribes_integers(source) and not options.fast_math:
+        report.notes.append(
+            f"the integer operators compute in float, since {result.dialect.kernels.runtime}'s kernels may round to "
+            "other integers; --fast-math accepts that"
+        )
+        return report
+    return report.then(Pipeline("fuse_integers").run_in(Context(result, options, report.trace)))
 
 
 def _refuse_state(model: Model, target: Dialect) -> None:

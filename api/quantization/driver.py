@@ -19,12 +19,14 @@ from gir.api.verify.runtimes import runtime_for
 from gir.errors import GirError
 from gir.io import formats
 from gir.ir.model import Model
+from gir.ops.quantization import Dequantize
 from gir.options import Options
 from gir.passes.manager.pipeline import Pipeline, Step
 from gir.passes.quantize.halving import HalfPlanner
 from gir.passes.quantize.keeping import Keeping
 from gir.passes.quantize.planning import DEFAULT_BUDGET, IntegerPlanner, Planner
-from gir.passes.quantize.preparing import spell_product
+from gir.passes.quantize.ports import IntegerPorts
+from gir.passes.quantize.preparing import SPELL_KERNELS, spell_product
 from gir.passes.quantize.running import Feeds, Runner
 from gir.passes.quantize.study import Study
 from gir.targets import Target
@@ -82,10 +84,18 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     budget, bits = _checked(request, options)
     scheme = None if options.dtype else scheme_for(Target(formats.named(format).dialect, device=options.device))
     if scheme is None and not options.dtype:
-        raise GirError(f"the format {format} has no integer forms that run fast; write an .onnx file")
+        raise GirError(f"the format {format} has no integer forms that run fast; write an .onnx or a .tflite file")
+    if bits == 4 and scheme and not scheme.has_blocks:
+        raise GirError(f"gir writes no int4 weights for {scheme.name}; use --weights int8, or write an .onnx file")
+    whole = scheme and scheme.in_integers_alone()
+    ports = IntegerPorts(options, whole is not None)
     keeping = Keeping([request.keep] if isinstance(request.keep, str) else request.keep)
     progress("optimizing")
-    model, optimized = optimize_for(model, format, job._replace(options=options.without("dtype"), trace=keeping))
+    model, optimized = optimize_for(model, format, job._replace(options=ports.rest.without("dtype"), trace=keeping))
+    if is_whole := ports.are_floats(model):
+        if bits or request.data is None:
+            raise GirError("quantized inputs and outputs need --data for their ranges, and do not go with --weights")
+        scheme = whole
     notes = optimized.notes + (_prepare(model, scheme, bits, options, keeping) if scheme else [])
     kept, weight_bytes = keeping.nodes(model), _weight_bytes(model)
 
@@ -119,6 +129,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     forms, count = planner.forms(plan), len(held or fitted)
     if all(form is Form.FLOAT for form in forms.values()):
         notes.append("no layer gains from fewer bits, so the result is only optimized")
+    notes += ports.apply(result) + (_float_operators(result) if is_whole else [])
     kind = "made-up input" if request.data is None else "held-out sample" if held else "sample"
     names = {value: name for name, value in interface_of(model).outputs.items()}
     return result, Quantization(
@@ -172,6 +183,8 @@ def _prepare(model: Model, scheme: Scheme, bits: int | None, options: Options, k
         if options.opset is not None:
             raise GirError(f"{'weights in blocks need' if bits else 'quantizing needs'} --opset {needed} or later")
         steps = [Step("inline"), Step("set_opset", {"version": needed}), *steps]
+    if scheme.has_operators:
+        steps.append(SPELL_KERNELS)
     fired = keeping.fired[spell_product.name]
     notes = Pipeline(steps).use_up(model, trace=keeping).notes
     if keeping.fired[spell_product.name] > fired:
@@ -189,6 +202,13 @@ def _refuse_if_idle(study: Study) -> None:
         )
         hint = "; --freeze-defaults makes them constant" * any("override" in reason for reason in reasons)
         raise GirError(f"no layer of the model can be quantized: {why}{hint}")
+
+
+def _float_operators(model: Model) -> list[str]:
+    """A note, for a model that was meant to have none."""
+    nodes = (node for node in model.nodes() if node.inputs and not isinstance(node.op, Dequantize))
+    kinds = [*dict.fromkeys(node.op_type for node in nodes if any(y.dtype.is_float for y in node.outputs))]
+    return [f"these operators still compute in float: {listed(kinds, 10, quote=False)}"] * bool(kinds)
 
 
 def _loaded(samples: Sequence[Sample], progress: Callable[[str], None], stage: str) -> Iterator[Feeds]:

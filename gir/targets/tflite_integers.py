@@ -86,7 +86,7 @@ def scheme(profile: Profile | None) -> Scheme:
 
 class LiteRT(Scheme):
     name = "LiteRT with XNNPACK"
-    has_blocks = False
+    has_blocks = integer_bias = False  # A bias is rounded as its layer becomes an integer operator.
     has_operators = True
     node_time = 3e4
     crossing_time = 25

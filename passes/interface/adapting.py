@@ -22,6 +22,7 @@ from gir.passes.manager.context import Context
 from gir.rewrite.edit import Edit
 
 T = TypeVar("T")
+Convert = Callable[[Edit, Value], Value]  # In place of a cast.
 
 
 def adapt_interface(context: Context) -> None:
@@ -35,7 +36,7 @@ def adapt_interface(context: Context) -> None:
     inputs, outputs = input_ports(model), output_ports(model)
     retyped = [
         (change, name, graph.pin(value, "port", keeps=False), dtype)
-        for change, option, ports in ((_cast_input, "input_types", inputs), (_cast_output, "output_types", outputs))
+        for change, option, ports in ((cast_input, "input_types", inputs), (cast_output, "output_types", outputs))
         for name, dtype in getattr(options, option).items()
         for value in dict.fromkeys(port.value for port in ports_named(name, ports, option))
     ]
@@ -44,7 +45,7 @@ def adapt_interface(context: Context) -> None:
     for change, name, pin, dtype in retyped:
         value = pin.value
         graph.unpin(pin)
-        _retype(change, name, value, dtype)
+        retype(change, name, value, dtype)
     if retyped:
         model.forget_types(notes_hold=True)
 
@@ -142,7 +143,7 @@ def _name_pins(pins: Iterable[Pin], name: str) -> None:
 # Element types
 
 
-def _retype(change: Callable[[Value, DType], None], name: str, value: Value, dtype: DType) -> None:
+def retype(change: Callable[[Value, DType], None], name: str, value: Value, dtype: DType) -> None:
     try:
         require(value.type.kind is Kind.TENSOR, f"it is a {value.type}")
         if value.dtype is not dtype:
@@ -156,7 +157,7 @@ def _is_output(value: Value) -> bool:
     return any(pin.target is value for pin in value.node.graph.model.declared_outputs())
 
 
-def _cast_input(value: Value, dtype: DType) -> None:
+def cast_input(value: Value, dtype: DType, convert: Convert | None = None) -> None:
     graph, old = value.node.graph, value.dtype
     require(isinstance(value.op, Input), "it is one of a node's several results; give it a name with --rename")
     require(not value.node.operands, "it has a default; --set or --freeze-defaults makes it a constant")
@@ -164,16 +165,16 @@ def _cast_input(value: Value, dtype: DType) -> None:
     inference.assume(value, kind)
     with Edit(graph, value.node, "input_type") as edit:
         edit.changes_types = True
-        edit.redirect(value, edit(Cast(old), value))
+        edit.redirect(value, convert(edit, value) if convert else edit(Cast(old), value))
 
 
-def _cast_output(value: Value, dtype: DType) -> None:
+def cast_output(value: Value, dtype: DType, convert: Convert | None = None) -> None:
     graph = value.node.graph
     graph.dialect.retype_output(graph, value.name, dtype)
     has_port = not graph.dialect.names_values and len(value.node.outputs) > 1
     with Edit(graph, value.node, "output_type") as edit:
         edit.changes_types, edit.removes_dead = True, False
-        cast = edit.adopt(edit(Cast(dtype), value))
+        cast = edit.adopt(convert(edit, value) if convert else edit(Cast(dtype), value))
         if has_port and any(pin.role == "signature" for pin in value.pins):
             edit.keep(cast)  # A cast cannot bear a name such as `call:1`, and callers know the key.
             edit.move_pins(value.pins, cast)

@@ -13,10 +13,11 @@ from gir import dtypes
 from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ops.elementwise import finite_range
+from gir.ops.layers import Unpacked
 from gir.options import Options
 from gir.passes.manager.context import Context
 from gir.passes.quantize.gradients import Gradients, is_real
-from gir.passes.quantize.precision import lower
+from gir.passes.quantize.precision import is_layer, lower
 from gir.passes.quantize.running import Feeds, Foreign
 from gir.passes.quantize.search import Plan
 from gir.passes.quantize.sensitivity import Backwards
@@ -38,7 +39,7 @@ class HalfPlanner(Backwards):
 
     def step(self, node: Node, operands: list[list[Any]]) -> list[list[Any]]:
         results = super().step(node, operands)
-        if node.op.is_layer or node.op.safe_in_half:
+        if is_layer(node.op) or node.op.safe_in_half:
             computed = [i for i, x in enumerate(node.operands) if x is not None and x.tensor is None]
             for x in filter(
                 is_real, (*(row[i] for row in operands for i in computed), *(y for r in results for y in r))
@@ -80,11 +81,11 @@ class HalfPlanner(Backwards):
             twins[node] for node in (*self._kept_nodes, *(n for n, form in plan.forms.items() if form is Form.FLOAT))
         }
         lower(Context(model, self._options), kept, {twins[node] for node in plan.forms})
-        self._stayed[plan.harm] = {node for node, twin in twins.items() if twin.alive}
+        self._stayed[plan.harm] = {node for node, twin in twins.items() if twin.alive and not _reads_halves(twin)}
         return model
 
     def forms(self, plan: Plan) -> dict[Node, Form]:
-        layers = (node for node in self.model.nodes() if node.op.is_layer)
+        layers = (node for node in self.model.nodes() if is_layer(node.op))
         return {node: Form.FLOAT if node in self._stayed[plan.harm] else Form.HALF for node in layers}
 
     def reasons(self, plan: Plan) -> dict[Node, str]:
@@ -102,3 +103,7 @@ class HalfPlanner(Backwards):
 
     def speedup(self, plan: Plan) -> None:
         return None
+
+
+def _reads_halves(node: Node) -> bool:
+    return any(x and isinstance(x.op, Unpacked) for x in node.operands)

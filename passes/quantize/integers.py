@@ -47,11 +47,12 @@ from gir.text import listed
 
 _CLAMPS = ops.Relu | ops.Clip
 _KEEP_ALL = Reshaping | Transpose | Pad | Concat | Stack | DepthBlocks | ops.Maximum | ops.Minimum | _CLAMPS
-# Where a kernel dictates the scale of its result, that is quantized again unless the steps asked for are finer than this.
+# With fast math, a result whose scale the kernel dictates is rounded again, to steps that are at least this share of those.
 _FINEST = 0.75
+_ZERO_POINTS = "weights with a zero point need the old uint8 kernels, which --fast-math accepts"
 
 
-@graph_pass()
+@graph_pass(heeds=["fast_math"])
 def fuse_integers(context: Context) -> None:
     """Make integer operators of float ones between dequantizing and quantizing, where the format has those.
 
@@ -60,8 +61,11 @@ def fuse_integers(context: Context) -> None:
     model = context.model
     if Quantized not in model.dialect.emitters:
         return
-    usual = _usual_type(model)
-    kinds = sorted(BYTES, key=lambda dtype: dtype is not usual)
+    usual, is_loose = _usual_type(model), context.options.fast_math
+    if usual is dtypes.uint8 and not is_loose:
+        context.note(f"the layers compute in float, since {_ZERO_POINTS}")
+        return
+    kinds = sorted(BYTES, key=lambda dtype: dtype is not usual) if is_loose else [usual]
     reasons: dict[Node, str] = {}
 
     def retype_integers(b: Edit, node: Node, x: Value) -> Value:
@@ -72,6 +76,8 @@ def fuse_integers(context: Context) -> None:
     def fuse_integer_kernel(b: Edit, node: Node, op: Quantize, y: Value) -> Value | None:
         for dtype in kinds if op.dtype in BYTES else ():
             try:
+                is_odd = has_stored_weights(y.node) and _needs_uint8(Stored.behind(y.node.operands[1]))
+                require(is_loose or not is_odd, _ZERO_POINTS)
                 return _kernel(b, y.node, levels_at(node).retyped(op.dtype, dtype), dtype).as_type(b, op.dtype).integers
             except Decline as reason:
                 reasons.setdefault(y.node, str(reason))
@@ -95,8 +101,12 @@ def _usual_type(model: Model) -> DType:
         with suppress(Decline):
             weights = Stored.behind(node.operands[1])
             votes[dtypes.int8] += weights.levels.scale.size > 1
-            votes[dtypes.uint8] += weights.levels.scale.size == 1 and weights.centred() is None
+            votes[dtypes.uint8] += _needs_uint8(weights)
     return max(BYTES, key=votes.__getitem__)
+
+
+def _needs_uint8(weights: Stored) -> bool:
+    return weights.levels.scale.size == 1 and weights.centred() is None
 
 
 def _note_float_layers(context: Context, reasons: dict[Node, str]) -> None:
@@ -251,7 +261,8 @@ def _kernel(b: Edit, node: Node, levels: Levels, dtype: DType) -> Stored:
     own = stored[data[0]].levels if scheme.keeps_grid(node) else levels
     if fixed := scheme.fixed_grid(node):
         own = Levels.of(*fixed).retyped(scheme.activations, dtype)
-    require(levels.grid[0] >= _FINEST * own.grid[0], "its kernel's steps are coarser than its result's")
+    is_near = b.options.fast_math and levels.grid[0] >= _FINEST * own.grid[0]
+    require(own.grid == levels.grid or is_near, "its kernel dictates another scale")
     result = Stored(compute(b, node.op, operands, [own], [dtype])[0], own)
     return Stored(result.requantized(b, levels, dtype), levels)
 

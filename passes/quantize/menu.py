@@ -58,7 +58,7 @@ class Menu:
         if form is Form.NIBBLES:
             return Precision(4, _BLOCKS[4])
         if self.bits:
-            has_blocks = self.bits == 8 and all(each.kind == "product" for each in sharers)
+            has_blocks = self.bits == 8 and self.scheme.has_blocks and all(each.kind == "product" for each in sharers)
             return Precision(8, _BLOCKS[8] if has_blocks and self._fills(layer, _BLOCKS[8]) else 0)
         limits = (self.scheme.pair_limit(each.work(1)) for each in sharers if each.kind != "table")
         return Precision(8, 0, next(limits, None))

@@ -8,19 +8,21 @@ import numpy as np
 
 from gir import dtypes
 from gir.dtypes import DType
-from gir.errors import require
+from gir.errors import GirError, require
 from gir.io.storage import SMALL
 from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
+from gir.ops.cells import BothWays, Cells
 from gir.ops.elementwise import Cast
 from gir.ops.fake_quantization import RangeDequantize, Simulated
 from gir.ops.indexing import Gather
+from gir.ops.layers import Activated, Dense, Unpacked
 from gir.ops.quantization import Dequantize
 from gir.ops.shapes import Reshaping, Transpose
-from gir.ops.sources import Identity
+from gir.ops.sources import Constant, Identity
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
 from gir.passes.prune import remove_unneeded
@@ -41,7 +43,7 @@ def lower_precision(context: Context) -> None:
 
     Inputs and outputs stay float32. So do softmax, normalizations, sums, exponentials and powers, an operator with a
     constant outside the narrow type's range, one that computes an angle, and one that the target cannot run in that
-    type.
+    type. A format that widens its weights as it loads them, as TFLite does, gets only those in float16.
     """
     if context.options.dtype is not None:
         lower(context)
@@ -54,12 +56,43 @@ def lower(context: Context, kept: Collection[Node] = (), measured: Container[Nod
         return _lowered(b, node, op, node in measured)
 
     name, staying = context.options.dtype, _angles(context.model).union(kept)
+    if Unpacked in context.model.dialect.emitters:
+        return _store_halves(context, staying, measured)
     lowerable = Op.of(...).where(lambda x: (x.op.is_layer or x.op.safe_in_half) and x.node not in staying)
     context.rewrite(casts, merge_duplicates, Rule(lowerable, lower_operator))
     context.rewrite(Rule(Search(might_fold), narrow_weight))
     remove_unneeded(context.model)
     if not any(value.dtype.name == name for node in context.model.nodes() for value in node.outputs):
         context.note(f"nothing is computed in {name}: no convolution or matrix product here can run in it")
+
+
+def is_layer(op: Op) -> bool:
+    """With a bias or an activation within it, too."""
+    op = op.op if isinstance(op, Activated) else op
+    return op.is_layer or isinstance(op, Dense)
+
+
+def _store_halves(context: Context, staying: Container[Node], measured: Container[Node]) -> None:
+    if context.options.dtype != "float16":
+        raise GirError(f"{context.model.dialect.title} has no {context.options.dtype} weights; use --dtype float16")
+
+    def gains(reader: Node, x: Value) -> bool:
+        if is_layer(reader.op):
+            return x.rank > 1 or x.array().size >= _SMALLEST_TABLE
+        op = reader.op.op if isinstance(reader.op, Activated) else reader.op
+        return x.array().size >= _SMALLEST_TABLE and (op.safe_in_half or isinstance(op, Cells | BothWays))
+
+    def store_half(b: Edit, node: Node) -> bool:
+        x, readers = node.output, node.output.consumers
+        require(x.tensor is not None and x.dtype is dtypes.float32 and readers and not x.pins, "it is no weight")
+        require(all(reader not in staying and gains(reader, x) for reader in readers), "a reader needs it as it is")
+        _require_range(x, dtypes.float16, all(reader in measured for reader in readers))
+        b.redirect(x, b(Unpacked(Cast(dtypes.float32)), b(Cast(dtypes.float16), x)))
+        return True
+
+    context.rewrite(Rule(Constant.of(...), store_half))
+    if not any(isinstance(node.op, Unpacked) and node.op.cast for node in context.model.nodes()):
+        context.note("nothing is stored in float16: the model has no float32 weights that fit it")
 
 
 def _angles(model: Model) -> set[Node]:
@@ -105,12 +138,16 @@ def _narrowed(b: Edit, x: Value, narrow: DType, may_underflow: bool) -> Value:
         weight, *others = x.node.operands
         return _unfolded(b, x.op, _narrowed(b, weight, narrow, may_underflow), *others)
     if x.tensor is not None:
-        peak = _largest_finite_magnitude(x)
-        require(peak <= ops.finite_range(narrow)[1], "a constant would overflow")
-        require(may_underflow or peak == 0 or peak >= _SMALLEST_NORMAL[narrow.name], "a constant would underflow")
+        _require_range(x, narrow, may_underflow)
     if _is_shared_weight(x):
         return _unfolded(b, Cast(narrow), x)
     return _before_widening(x, narrow) or b(Cast(narrow), x)
+
+
+def _require_range(x: Value, narrow: DType, may_underflow: bool) -> None:
+    peak = _largest_finite_magnitude(x)
+    require(peak <= ops.finite_range(narrow)[1], "a constant would overflow")
+    require(may_underflow or peak == 0 or peak >= _SMALLEST_NORMAL[narrow.name], "a constant would underflow")
 
 
 def _is_shared_weight(x: Value) -> bool:

@@ -10,9 +10,6 @@ from typing import NamedTuple
 from gir import dtypes
 from gir.ir.node import Node, Value
 from gir.ops import elementwise as ops
-from gir.ops.indexing import Concat, Stack
-from gir.ops.movement import Movement
-from gir.ops.pooling import MaxPool
 from gir.passes.quantize.calibration import Site
 from gir.passes.quantize.evidence import Evidence
 from gir.passes.quantize.layers import Layer
@@ -32,12 +29,6 @@ class Member(NamedTuple):
     result: Value  # After the Relu or the Clip from 0 that follows it, which a range can stand in for.
     ceiling: float
 
-    @property
-    def keeps_grid(self) -> bool:
-        """Whether its result's elements are among its data's."""
-        is_choice = isinstance(self.node.op, Movement | MaxPool) and not isinstance(self.node.op, Concat | Stack)
-        return is_choice and self.result is self.before_clip and len(self.data) == 1
-
 
 class Regions:
     """The layers that have that form, what follows them and has it too, and whatever has no other."""
@@ -54,10 +45,11 @@ class Regions:
         absorbed: set[Node] = set()
         for node in (node for graph in dict.fromkeys(each.graph for each in layers) for node in graph.sorted()):
             if node not in kept and node not in absorbed and self._may_join(node, layer := layers.get(node)):
-                self.members[node] = member = _member(node, layer, kept)
+                self.members[node] = member = _member(node, layer, kept, scheme)
                 absorbed |= {member.before_clip.node, member.result.node}
                 self._roots |= {x: x for x in member.data if x not in self._roots and x.tensor is None}
-                source = member.data[0] if member.keeps_grid else None
+                keeps_grid = scheme.keeps_grid(node) and member.result is member.before_clip and len(member.data) == 1
+                source = member.data[0] if keeps_grid else None
                 self._roots[member.result] = self._roots.get(source or member.result, member.result)
         self.sites = [*map(self._site, dict.fromkeys(self._roots.values()))]  # Those with a grid of their own.
 
@@ -104,11 +96,17 @@ class Regions:
                 grid, harm = Grid(*fixed, grid.dtype), fixed[0] ** 2 / 12 * float(channels.sensitivity.sum())
             self.grids[root] = grid
             self.joints.append(Joint([*nodes], harm, 0, True))
+        for node, member in reversed(self.members.items()):
+            for x in member.data if scheme.shares_grid(node) else ():  # Spares them a second rounding.
+                if x.used_once and self._roots.get(x) is x and not (x in makers and scheme.fixed_grid(makers[x].node)):
+                    self.grids[x] = self.grids[member.result]
         self.grids |= {x: self.grids[self._roots[x]] for x in touching if x.tensor is None}
 
 
-def _member(node: Node, layer: Layer | None, kept: Container[Node]) -> Member:
-    data = [x for x in ([layer.data] if layer else node.operands) if x and x.dtype.is_float]
+def _member(node: Node, layer: Layer | None, kept: Container[Node], scheme: Scheme) -> Member:
+    has_bounds = scheme.keeps_grid(node) or isinstance(node.op, ops.Clip)  # Those, or padding, get no range.
+    operands = [layer.data] if layer else node.operands[: 1 if has_bounds else None]
+    data = [x for x in operands if x and x.dtype.is_float]
     result = layer.result if layer else node.output
     reader = result.consumers[0] if result.used_once else None
     if reader is not None and reader.graph is node.graph and reader not in kept:

@@ -18,9 +18,12 @@ from gir.ir.model import Model
 from gir.ir.node import Node
 from gir.ir.tensor import Array
 from gir.ops.base import Op, Opaque
+from gir.ops.convolution import Conv
 from gir.ops.elementwise import Cast, Erf, Gelu, Pow
+from gir.ops.layers import Activated
 from gir.ops.linalg import MatMul
 from gir.ops.quantization import Dequantize, IntegerProduct, Quantize
+from gir.ops.quantized import Quantized
 from gir.ops.shapes import Transpose
 
 Feeds: TypeAlias = Mapping[str, Array]
@@ -60,6 +63,8 @@ class Runner(Interpreter):
             return self._integer_products([[*arrays, None, None][:4] for arrays in operands])
         if self._block and isinstance(op, MatMul) and _has_quantized_weights_alone(node):
             return self.each(lambda x: self.evaluate(node, [_rounded_in_blocks(x[0], self._block), x[1]]), operands)
+        if isinstance(op, Quantized) and op.operands[0] is None and node.operands[0].dtype.is_float:
+            return self.each(lambda x: self.evaluate(node, [_rounded_as_hybrid(op, x[0]), *x[1:]]), operands)
         results = super().step(node, operands)
         if not isinstance(op, Dequantize | Transpose | Cast) and results[0]:  # Those may be of weights.
             self._largest = max(self._largest, getattr(results[0][0], "nbytes", 0))
@@ -181,4 +186,14 @@ def _rounded_in_blocks(x: Array, block: int) -> Array:
     blocks = np.pad(x.reshape(-1, depth), [(0, 0), (0, -depth % block)]).reshape(-1, block)
     steps = np.maximum(np.abs(blocks).max(1, keepdims=True, initial=0) / 127, np.finfo(np.float32).tiny)
     rounded: Array = (np.rint(blocks / steps) * steps).reshape(-1, depth + -depth % block)[:, :depth].reshape(x.shape)
+    return rounded
+
+
+def _rounded_as_hybrid(op: Quantized, x: Array) -> Array:
+    """To 256 levels over the range of each image, or else of each row."""
+    is_convolution = isinstance(op.op.op if isinstance(op.op, Activated) else op.op, Conv)
+    axes = tuple(range(1, x.ndim)) if is_convolution else -1
+    span = x.max(axes, keepdims=True, initial=0) - x.min(axes, keepdims=True, initial=0)
+    steps = np.maximum(span / 255, np.finfo(np.float32).tiny)
+    rounded: Array = np.rint(x / steps) * steps
     return rounded

@@ -14,17 +14,24 @@ from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array, Tensor
 from gir.ops import elementwise as ops
+from gir.ops.base import Op
 from gir.ops.convolution import Weights as Filter
 from gir.ops.elementwise.base import emit_natively
 from gir.ops.indexing import Concat
+from gir.ops.layers import Dense
 from gir.ops.linalg import Gemm, MatMul
 from gir.ops.quantization import Dequantize, DynamicQuantize, IntegerProduct, Quantize
+from gir.ops.quantized import Levels
 from gir.ops.reduction import ReduceMax
 from gir.ops.shapes import Transpose
+from gir.options import Options
+from gir.passes.manager.context import Context
 from gir.passes.prune import remove_unneeded
+from gir.passes.quantize.integers import fuse_integers
 from gir.passes.quantize.layers import Convolution, Layer
 from gir.passes.quantize.ranges import Grid
 from gir.passes.quantize.spool import Spooled
+from gir.passes.quantize.stored import Stored, StoredLayer
 from gir.passes.quantize.study import Study
 from gir.passes.quantize.weights import Weights
 from gir.rewrite.edit import Edit
@@ -40,6 +47,8 @@ def write(study: Study, forms: Mapping[Node, Form]) -> Model:
             writer.rewrite(node, forms[node])
     writer.shield()
     remove_unneeded(writer.model)
+    if study.scheme.has_operators:
+        fuse_integers(Context(writer.model, Options()))
     return writer.model
 
 
@@ -122,6 +131,8 @@ class _Writer:
             x = self._once(b, (x, _SINGLE), lambda: b(ops.Cast(_SINGLE), x))
         if divisors is not None and form is not Form.STORED:
             x = self._once(b, (x, id(divisors)), lambda: b(ops.Mul, x, 1 / divisors))
+        if form in (Form.DYNAMIC, Form.ROWS) and self.scheme.has_operators:
+            return self._hybrid(b, layer, weights, x, bias)
         if form in (Form.DYNAMIC, Form.ROWS):
             return _biased(b, self._dynamic_product(b, layer, weights, x, form), bias)
         w = self._widened(b, layer, weights, divisors) if form is Form.STORED else self._dequantized(b, layer, weights)
@@ -157,6 +168,8 @@ class _Writer:
 
     def _levels(self, b: Edit, layer: Layer, weights: Weights) -> Value:
         levels = self._stored(layer, weights.levels, dtypes.uint4 if weights.precision.bits == 4 else dtypes.int8)
+        if weights.is_table and self.scheme.has_operators:  # Those take the weights as the table has them again.
+            return b(Transpose((1, 0)), levels)
         return emit_natively(b, Transpose((1, 0)), levels)[0] if weights.is_table else levels
 
     def _dequantized(self, b: Edit, layer: Layer, weights: Weights) -> Value:
@@ -175,6 +188,14 @@ class _Writer:
         for factor in factors if divisors is None else [*factors, 1 / divisors[:, None]]:
             w = emit_natively(b, ops.Mul(), w, b.constant(factor))[0]
         return w
+
+    def _hybrid(self, b: Edit, layer: Layer, weights: Weights, x: Value, bias: Array | None) -> Value:
+        levels = self._levels(b, layer, weights)
+        if isinstance(layer, Convolution):
+            op: Op = layer.op
+        else:
+            op, levels = Dense(keeps_rank=x.shape is None or x.rank != 2), b(Transpose((1, 0)), levels)
+        return StoredLayer(op, x, Stored(levels, Levels.of(weights.scales(), 0)), 0, bias).as_hybrid(b)
 
     def _dynamic_product(self, b: Edit, layer: Layer, weights: Weights, x: Value, form: Form) -> Value:
         def quantized() -> tuple[Value | None, list[Value]]:

@@ -13,6 +13,7 @@ import numpy as np
 from gir import dtypes
 from gir.errors import Decline, require
 from gir.ir.graph import Graph
+from gir.ir.model import Model
 from gir.ir.node import Node, Value
 from gir.ops.base import Op
 from gir.ops.convolution import Conv
@@ -27,6 +28,11 @@ from gir.ops.quantized import Levels, levels_of
 from gir.ops.quantized_layers import QuantizedMean, QuantizedSoftmax, Requantized, ScaledIntegerProduct
 from gir.ops.reduction import ReduceMean
 from gir.rewrite.builder import Builder
+
+
+def prescribes_integers(model: Model) -> bool:
+    """Whether its layers say what integers they give. Those between `Dequantize` and `Quantize` leave that open."""
+    return any(isinstance(node.op, QuantizedProduct | ScaledIntegerProduct) for node in model.nodes())
 
 
 class Spelling:

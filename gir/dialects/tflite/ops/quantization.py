@@ -8,6 +8,7 @@ from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_DTYPES, OUTPUT_LEVELS, levels_at
+from gir.dialects.tflite.ops.layers import ROUNDING_OPTIONS
 from gir.dialects.tflite.ops.sources import result_dtype
 from gir.dialects.tflite.quantization import checked, stand_in
 from gir.errors import Decline, known, require
@@ -84,7 +85,9 @@ def _emit_quantized(b: Builder, op: Quantized, *operands: Value | None) -> list[
     types = [x.dtype if x else dtypes.unknown for x in operands]
     if reason := objection(op_type, op, types, [len(x.shape or ()) for x in operands if x]):
         raise Decline(reason)
-    if op_type == "FULLY_CONNECTED" and op.operands[0] is None:
+    if (old := b.forerunner(node) if inputs is not reals else None) and isinstance(old.op, Quantized):
+        attrs |= {name: old.attrs[name] for name in ROUNDING_OPTIONS if name in old.attrs}
+    elif op_type == "FULLY_CONNECTED" and op.operands[0] is None:
         attrs["asymmetric_quantize_inputs"] = True  # As XNNPACK does, whatever the file says.
     values, levels = zip(*(behind.get(x, (x, None)) for x in inputs), strict=True)
     attrs |= {INPUT_LEVELS: levels, OUTPUT_LEVELS: op.results if any(op.results) else None, OUTPUT_DTYPES: op.types}
