@@ -45,6 +45,8 @@ class Need(NamedTuple):
 
 class Kernels:
     has_complex_numbers = False
+    takes_defaults = True  # Callers may leave out an input that has one.
+    plans_ahead = False  # It allocates for the inputs' shapes, and follows sizes that far only through int32.
     attention_hides_lowest = False  # A query whose mask is all the lowest float gets zeros, and not the values' mean.
     attends_from_opset = 0  # The first that has attention and rotary embeddings, if the format has them at all.
     compares_leniently = False  # Shapes that do not broadcast can compare as unequal.

@@ -4,31 +4,41 @@ from __future__ import annotations
 
 from itertools import islice
 
+from gir import sizes
 from gir.ir.node import Node
 from gir.ir.traversal import reach
-from gir.targets.kernels import Kernels
+from gir.targets.kernels import Kernels, operand
 
 kernels = Kernels("LiteRT")
+kernels.plans_ahead, kernels.takes_defaults = True, False
 
 _MAX_SEARCHED = 64
-_INDICES = "float32 int32 int64"
-# The element types of the data, where that is not quantized.
+_WIDE = "float32 int32 int64"
+_ANY = f"{_WIDE} bool int8 uint8 int16"
+# The element types of the data, where that is not quantized. Both tables are those of releases that are some years old.
 _TYPES = {
-    """CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED BATCH_MATMUL AVERAGE_POOL_2D MAX_POOL_2D SOFTMAX LOG_SOFTMAX RELU RELU6
-        RELU_N1_TO_1 RELU_0_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH LOGISTIC TANH EXP LOG SQRT RSQRT SQUARE SIN COS
-        ATAN2 CEIL FLOOR ROUND""": "float32",
-    "DIV POW ABS SIGN SQUARED_DIFFERENCE FLOOR_DIV ARG_MAX ARG_MIN": "float32 int32",
+    """CONV_2D DEPTHWISE_CONV_2D CONV_3D TRANSPOSE_CONV CONV_3D_TRANSPOSE FULLY_CONNECTED BATCH_MATMUL AVERAGE_POOL_2D
+        MAX_POOL_2D RESIZE_BILINEAR LOCAL_RESPONSE_NORMALIZATION SOFTMAX LOG_SOFTMAX MULTINOMIAL RELU RELU6 RELU_N1_TO_1
+        RELU_0_TO_1 LEAKY_RELU PRELU ELU GELU HARD_SWISH LOGISTIC TANH EXP LOG SQRT RSQRT SQUARE SIN COS ATAN2 CEIL
+        FLOOR ROUND""": "float32",
+    """DIV POW ABS SIGN SQUARED_DIFFERENCE FLOOR_DIV ARG_MAX ARG_MIN UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD
+        UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN""": "float32 int32",
     """ADD SUB MUL NEG FLOOR_MOD MAXIMUM MINIMUM LESS LESS_EQUAL GREATER GREATER_EQUAL SUM REDUCE_PROD REDUCE_MAX
-        REDUCE_MIN MEAN SPLIT SPLIT_V PACK PAD PADV2 DEPTH_TO_SPACE SPACE_TO_DEPTH""": _INDICES,
-    "EQUAL NOT_EQUAL FILL TILE SELECT_V2": f"{_INDICES} bool",
+        REDUCE_MIN MEAN CUMSUM TOPK_V2 SPLIT SPLIT_V PACK PAD PADV2 MIRROR_PAD DEPTH_TO_SPACE SPACE_TO_DEPTH
+        SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND SCATTER_ND RANGE REVERSE_SEQUENCE UNIQUE""": _WIDE,
+    "SELECT_V2 ONE_HOT WHERE": f"{_WIDE} bool",
+    "EQUAL NOT_EQUAL FILL TILE": f"{_WIDE} bool string",
     "UNPACK": "float32 int32 bool",
-    "CONCATENATION GATHER SLICE STRIDED_SLICE TRANSPOSE BROADCAST_TO CAST": f"{_INDICES} bool int8 uint8 int16",
+    "RESIZE_NEAREST_NEIGHBOR": "float32 int16",
+    "CONCATENATION TRANSPOSE BROADCAST_TO": _ANY,
+    "GATHER GATHER_ND SLICE STRIDED_SLICE": f"{_ANY} string",
+    "CAST": f"{_ANY} uint16 uint32 float16 bfloat16 float64 complex64",
     "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ANY REDUCE_ALL": "bool",
-    "BITWISE_XOR": "int32",
+    "BITWISE_XOR RIGHT_SHIFT": "int32 uint32 int16 uint16 int8 uint8",
     "DEQUANTIZE": "float16",
 }
 _RANKS = {
-    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_OR BITWISE_XOR": 4,
+    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_OR BITWISE_XOR RIGHT_SHIFT": 4,
     "POW FLOOR_DIV FLOOR_MOD PRELU SQUARED_DIFFERENCE": 4,
     "DIV MAXIMUM MINIMUM SELECT_V2 BATCH_MATMUL SLICE STRIDED_SLICE PAD PADV2": 5,
     "ADD SUB MUL TRANSPOSE": 6,
@@ -36,7 +46,16 @@ _RANKS = {
 }
 TYPES = {op_type: names.split() for op_types, names in _TYPES.items() for op_type in op_types.split()}
 RANKS = {op_type: rank for op_types, rank in _RANKS.items() for op_type in op_types.split()}
-DATA_AT = {"SPLIT": 1, "FILL": 1, "SELECT_V2": 1}  # Otherwise the data is the first input.
+# Otherwise the data is the first input.
+DATA_AT = {
+    "SPLIT": 1,
+    "FILL": 1,
+    "SELECT_V2": 1,
+    "SCATTER_ND": 1,
+    "ONE_HOT": 2,
+    "TRANSPOSE_CONV": 2,
+    "CONV_3D_TRANSPOSE": 2,
+}
 
 
 @kernels.refuses(" ".join(TYPES), "has no kernel for this element type")
@@ -45,6 +64,11 @@ def element_types(node: Node) -> bool:
     if "input_quantization" in node.attrs:
         return node.op_type == "DEQUANTIZE" and data is not None and data.dtype.bits not in (8, 16)
     return data is not None and data.dtype.name not in TYPES[node.op_type]
+
+
+@kernels.refuses("CAST", "has no cast to this element type")
+def result_of_cast(node: Node) -> bool:
+    return node.output.dtype.name not in TYPES["CAST"]
 
 
 @kernels.refuses(" ".join(RANKS), "has no kernel for so many axes")
@@ -56,6 +80,31 @@ def ranks(node: Node) -> bool:
 def unlike_operands(node: Node) -> bool:
     x, y = (value.type for value in node.inputs if value)
     return x.dtype is not y.dtype or (node.op_type == "ATAN2" and x.shape != y.shape)
+
+
+@kernels.deviates("FLOOR_DIV", "stops where a float is divided by zero")
+def floor_of_division_by_zero(node: Node) -> bool:
+    divisor = operand(node, 1)
+    return divisor.dtype.is_float and (divisor.tensor is None or not divisor.array().all())
+
+
+@kernels.deviates("RSQRT", "gives NaN for a zero under XNNPACK")
+def reciprocal_root_of_zero(node: Node) -> bool:
+    """Normalizations keep the kernel: they add a small constant first, or take it as the least."""
+    x = operand(node)
+    beside = x.node.inputs if x.node.op_type in ("ADD", "MAXIMUM") else ()
+    return x.dtype.is_float and not any(y and y.tensor is not None and (y.array() > 0).all() for y in beside)
+
+
+@kernels.is_misoptimized_as_output("WHERE UNIQUE RANGE FILL TILE BROADCAST_TO RESHAPE SLICE STRIDED_SLICE SPLIT_V")
+def empty_and_sized_while_running(node: Node) -> bool:
+    """Python's interpreter cannot return such a tensor. It can return a copy, whose size is known beforehand."""
+    given = {symbol for value in node.graph.inputs for dim in value.shape or () for symbol in sizes.symbols(dim)}
+    is_computed = node.op_type in ("WHERE", "UNIQUE") or any(
+        x and x.tensor is None for x in node.inputs[1:] or node.inputs
+    )
+    dims = [dim for value in node.outputs for dim in value.shape or (sizes.unknown(),)]
+    return is_computed and any(not sizes.differ(dim, 0) and not sizes.symbols(dim) <= given for dim in dims)
 
 
 @kernels.is_fragile("RESHAPE")

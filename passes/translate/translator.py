@@ -147,7 +147,9 @@ def _with_context(op: Op, node: Node) -> Op:
 def _input(edit: Edit, name: str, value: Value) -> Value:
     require(value.type.kind is Kind.TENSOR, f"the target has no input that is a {value.type.kind.value}")
     default = value.node.operands[0].tensor if isinstance(value.op, Input) and value.node.operands else None
-    new = edit.input(held_type(value.type, edit.dialect.kernels.has_complex_numbers), default and held_tensor(default))
+    kernels = edit.dialect.kernels
+    default = held_tensor(default) if default and kernels.takes_defaults else None
+    new = edit.input(held_type(value.type, kernels.has_complex_numbers), default)
     new.node.annotations = value.node.annotations
     edit.keep(new, name)
     return new

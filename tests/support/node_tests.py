@@ -6,6 +6,7 @@ A check returns "right", or the reason why gir declined. It raises if gir is wro
 import functools
 import warnings
 
+import litert
 import numpy as np
 import onnx
 import referees
@@ -69,6 +70,22 @@ def convert(case):
     return _judge(case, [np.asarray(got, object if isinstance(got, bytes) else None) for got in results])
 
 
+def to_tflite(case):
+    """Converted to TFLite, it gives the expected values with and without XNNPACK, or is refused."""
+    inputs, _ = _data(case)
+    try:
+        content = gir.to_bytes(gir.convert(gir.load(case.model), "tflite"))
+    except Unsupported as refusal:
+        node, reason = next(iter(refusal.nodes.items()))
+        return f"{node.op_type}: {reason}"
+    except gir.GirError as refusal:
+        return str(refusal)
+    if any(x.dtype.type.__module__ != "numpy" or x.dtype.kind in "OUS" for side in _data(case) for x in side):
+        return "the runtime cannot be fed"
+    _judge(case, litert.run(content, inputs, xnnpack=True))
+    return _judge(case, litert.run(content, inputs))
+
+
 def lower(case, opset):
     """Moved to an old opset, with its axes and sizes made constant, it is valid and right there, or is refused."""
     message = onnx.ModelProto.FromString(case.model.SerializeToString())
@@ -97,7 +114,7 @@ def lower(case, opset):
     return _judge(case, referees.run(message, feeds))
 
 
-CHECKS = {"round_trip": round_trip, "fold": fold, "convert": convert}
+CHECKS = {"round_trip": round_trip, "fold": fold, "convert": convert, "tflite": to_tflite}
 CHECKS |= {f"opset_{opset}": functools.partial(lower, opset=opset) for opset in (9, 10, 12)}
 
 

@@ -123,7 +123,7 @@ class TFLite(Dialect):
         return Node(INPUT, attrs={"type": kind}, domain=STRUCTURAL)
 
     def give_default(self, b: Builder, new_input: Node, default: Tensor) -> None:
-        raise Decline("an input of a TFLite model has no default; --freeze-defaults makes it a constant")
+        raise Decline("an input of a TFLite model has no default")
 
     def variables(self, graph: Graph) -> dict[Node, Type]:
         found = {node: self.result_types(node)[0] for node in graph.nodes if node.op_type == VARIABLE}

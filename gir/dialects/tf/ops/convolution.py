@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gir import dtypes
+from gir.dialects import images
 from gir.dialects.base import Reading, View
 from gir.dialects.tf.dialect import tf
 from gir.dialects.tf.ops import windows
@@ -71,13 +72,13 @@ def _lower_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None) ->
     """Keeps to what the stock CPU kernels run."""
     if op.rank == 3:
         op, w = op.stored_as(b, w, Weights.HWIO)
-        return windows.as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
+        return images.as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
     require(op.rank == 4 or (op.groups == 1 and not op.dilated), "TensorFlow's Conv3D has no groups and no dilation")
     _, inputs, kernel = op.filter_dims(op.dims_of(w))
     depthwise = op.groups > 1 and inputs == 1 and x.dtype.is_float and not op.dilated and len(set(op.strides)) == 1
     op, w = op.stored_as(b, w, Weights.HWIM if depthwise else Weights.HWIO)
     expressible = _takes_any_padding(op) and static_pads(op.pads(op.space_of(x), kernel)) is not None
-    if not (expressible or windows.is_same_padding(op, op.space_of(x), kernel)):
+    if not (expressible or images.is_same_padding(op, op.space_of(x), kernel)):
         op, x = op.unpadded(), op.pad(b, x, kernel)
     result = _native(b, op, op.dims_of(x), op.dims_of(w), x, w)
     return result if bias is None else op.add_bias(b, result, bias)
@@ -108,7 +109,7 @@ def _lower_conv_transpose(
     require(all(-after < stride for (_, after), stride in zip(cuts, op.strides, strict=True)), "its result is too long")
     op, w = op.replace(padding=cuts).stored_as(b, w, Weights.HWIO)
     if op.rank == 3:
-        return windows.as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
+        return images.as_image(b, op, x, b(Unsqueeze((0,)), w), bias)
     batch = vectors.take(b, vectors.shape_of(b, x), 0, 0, 1)
     shape = vectors.vector(b, batch, op.grown(b, x, w, None), vectors.size_of(b, w, -2))
     forward = op.replace(padding=tuple((before, max(after, 0)) for before, after in cuts))

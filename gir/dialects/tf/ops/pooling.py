@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gir.dialects.base import Reading, View
+from gir.dialects.images import as_image
 from gir.dialects.tf.dialect import tf
-from gir.dialects.tf.ops.windows import as_image, emits_spatial, read_window, spatial_part, window_attrs
+from gir.dialects.tf.ops.windows import emits_spatial, read_window, spatial_part, window_attrs
 from gir.errors import require
 from gir.ir.node import Value
 from gir.ir.types import Shape

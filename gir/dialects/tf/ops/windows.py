@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gir.dialects.base import Emitter, Reading
+from gir.dialects.images import is_same_padding
 from gir.dialects.tf.dialect import tf
 from gir.errors import known, require
 from gir.ir.node import Value
 from gir.ops.base import Values
-from gir.ops.shapes import Squeeze, Unsqueeze
 from gir.ops.spatial import Spatial, Windowed, static_pads
 from gir.rewrite.builder import Builder
 from gir.sizes import Dim
@@ -43,15 +43,6 @@ def read_window(n: Reading, strides: Sequence[int] = ()) -> dict[str, Any]:
         padding = spatial_part(n, list(zip(flat[::2], flat[1::2], strict=True)), (0, 0))
     require(len(dilations) == len(strides) and min(*strides, *dilations) > 0, "its window is malformed")
     return {"channels_last": channels_last(n), "strides": strides, "dilations": dilations, "padding": padding}
-
-
-def is_same_padding(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim]) -> bool:
-    return op.padding == "same" or op.pads(space, kernel) == op.replace(padding="same").pads(space, kernel)
-
-
-def as_image(b: Builder, op: Windowed, x: Value, *others: Value | None) -> Value:
-    """The result of a channels-last operator with one spatial axis, from one with two."""
-    return b(Squeeze((1,)), b(op.with_unit_axis(), b(Unsqueeze((1,)), x), *others))
 
 
 def window_attrs(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim], explicit: bool) -> dict[str, Any]:

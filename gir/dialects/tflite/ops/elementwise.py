@@ -48,6 +48,7 @@ for _name, _op in {"ADD": ops.Add, "MULTIPLY": ops.Mul, "MAXIMUM": ops.Maximum, 
     tflite.reads(_op, f"STABLEHLO_{_name}")
 tflite.reads(ops.AddN, "ADD_N")
 tflite.views("BITCAST")(lambda n: (ops.Bitcast(result_dtype(n)), n[0]))
+tflite.emits(ops.Bitcast)(lambda b, op, x: b.native("BITCAST", x, **{OUTPUT_DTYPES: (op.dtype,)}))
 
 
 @tflite.views(*_ARITHMETIC)

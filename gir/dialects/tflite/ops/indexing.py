@@ -7,19 +7,31 @@ from gir.dialects import slicing
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.ops.activations import FUSED
-from gir.dialects.tflite.ops.shapes import int32
+from gir.dialects.tflite.ops.shapes import int32, merged, scalar
 from gir.dialects.tflite.ops.sources import result_dtype
 from gir.errors import require
 from gir.ir.node import Value
 from gir.ops import scatter, vectors
+from gir.ops.base import Op
 from gir.ops.diagonals import DiagonalMatrix, WithDiagonal
-from gir.ops.elementwise import Maximum, Minimum
+from gir.ops.elementwise import Maximum, Minimum, Neg
 from gir.ops.indexing import Concat, Gather, Slice, Split, Stack, Unstack
 from gir.ops.layers import UpdateWindow
-from gir.ops.padding import BatchToSpace, DepthBlocks, DepthToSpace, Pad, SpaceToBatch, SpaceToDepth
-from gir.ops.selection import NonZero, OneHot, ReverseSequence, Unique
-from gir.ops.subscripts import Subscript, Window
+from gir.ops.padding import (
+    BatchBlocks,
+    BatchToSpace,
+    DepthBlocks,
+    DepthToSpace,
+    Pad,
+    SpaceToBatch,
+    SpaceToDepth,
+    amounts,
+    crop,
+)
+from gir.ops.selection import OneHot, ReverseSequence, Unique
+from gir.ops.subscripts import NEW_AXIS, Subscript, Window
 from gir.rewrite.builder import Builder
+from gir.targets.tflite import RANKS
 
 tflite.views("SLICE")(slicing.view_slice)
 tflite.views("REVERSE_V2")(slicing.view_reverse)
@@ -33,11 +45,14 @@ tflite.reads(scatter.SparseToDense, "SPARSE_TO_DENSE", ignoring="validate_indice
 tflite.reads(scatter.SortedSegmentSum, "SEGMENT_SUM")
 tflite.reads(UpdateWindow, "DYNAMIC_UPDATE_SLICE")
 tflite.reads(WithDiagonal, "MATRIX_SET_DIAG")
-tflite.reads(NonZero, "WHERE")
 tflite.reads(OneHot, "ONE_HOT", axis="axis")
 tflite.reads(ReverseSequence, "REVERSE_SEQUENCE", batch_axis="batch_dim", time_axis="seq_dim")
-for _name, _reduction in {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}.items():
-    tflite.reads(scatter.SegmentReduce(_reduction), f"UNSORTED_SEGMENT_{_name}")
+SEGMENTS = {
+    reduction: f"UNSORTED_SEGMENT_{name}"
+    for reduction, name in {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}.items()
+}
+for _reduction, _op_type in SEGMENTS.items():
+    tflite.reads(scatter.SegmentReduce(_reduction), _op_type)
 tflite.views("MATRIX_DIAG")(lambda n: (DiagonalMatrix(), n[0], n.literal(0, n[0].dtype)))
 tflite.views("MIRROR_PAD")(lambda n: (Pad(str(n["mode"]).lower()), n[0], n[1]))
 tflite.views("EMBEDDING_LOOKUP")(lambda n: (Gather(0), n[1], n[0]))
@@ -47,16 +62,30 @@ tflite.views("DEPTH_TO_SPACE")(lambda n: (DepthToSpace(n["block_size"], channels
 tflite.views("SPACE_TO_DEPTH")(lambda n: (SpaceToDepth(n["block_size"], channels_last=True), n[0]))
 
 
+def _along_axis(b: Builder, op: Op, x: Value, axis: int, *others: Value | None) -> Value:
+    """An operator for the middle axis of three, where the data has more axes than its kernel takes."""
+    before, after = range(axis), range(axis + 1, x.rank)
+    result = b(op, merged(b, x, [before, [axis], after]), *others)
+    length = vectors.size_of(b, result, 1)
+    return vectors.reshape(b, result, vectors.sizes_of(b, x, before), length, vectors.sizes_of(b, x, after))
+
+
 @tflite.emits(Slice, Subscript)
 def _emit_strided_slice(b: Builder, op: Slice | Subscript, x: Value, starts: Value, stops: Value) -> Value:
     def narrow(bound: Value) -> Value:
         if bound.tensor is not None or bound.dtype is dtypes.int32:
             return bound
         require(b.lowering, "TFLite's STRIDED_SLICE takes its bounds as int32")
+        if bound.symbolic is not None and all(sizes.fits(dim, 32) for dim in bound.exact_entries()):
+            return int32(b, bound)
         return int32(b, b(Maximum, b(Minimum, bound, sizes.MAX_SIZE), -sizes.MAX_SIZE))
 
     if isinstance(op, Slice):
+        if b.lowering and len(x.shape or ()) > RANKS["STRIDED_SLICE"] and len(op.axes) == 1:
+            return _along_axis(b, op.replace(axes=(1,)), x, vectors.axis_of(x, op.axes[0]), starts, stops)
         return slicing.emit_slice("STRIDED_SLICE", b, op, x, narrow(starts), narrow(stops))
+    added = sum(item.kind == NEW_AXIS for item in op.items)
+    require(len(x.shape or ()) + added <= RANKS["STRIDED_SLICE"], "LiteRT has no kernel for so many axes")
     return slicing.emit_subscript("STRIDED_SLICE", b, op, x, narrow(starts), narrow(stops))
 
 
@@ -121,16 +150,49 @@ def _emit_gather(b: Builder, op: Gather, x: Value, indices: Value) -> Value:
         size = x.dims[op.axis]
         require(b.lowering or (indices.tensor is not None and isinstance(size, int)), "an index may be negative")
         indices = vectors.from_front(b, indices, vectors.size_of(b, x, op.axis))
-    return b.native("GATHER", x, vectors.narrowed(b, indices), axis=op.axis, batch_dims=op.batch_dims)
+    is_own = indices.dtype in (dtypes.int32, dtypes.int64)
+    return b.native(
+        "GATHER",
+        x,
+        vectors.narrowed(b, indices) if is_own else int32(b, indices),
+        axis=op.axis,
+        batch_dims=op.batch_dims,
+    )
 
 
 @tflite.emits(Pad)
 def _emit_pad(b: Builder, op: Pad, x: Value, pads: Value, value: Value | None = None) -> Value:
-    require(vectors.is_nonnegative(pads), "TFLite's PAD does not crop")
-    require(op.mode == "constant", f"gir does not write {op.mode} padding for TFLite")
+    if vectors.is_nonnegative(pads):
+        return _grown(b, op, x, pads, value)
+    require(b.lowering and op.mode == "constant", "TFLite's PAD does not crop")
+    return crop(b, _grown(b, op, x, b(Maximum, pads, 0), value), b(Maximum, b(Neg, pads), 0))
+
+
+def _grown(b: Builder, op: Pad, x: Value, pads: Value, value: Value | None) -> Value:
+    if b.lowering and len(x.shape or ()) > RANKS["PAD"]:
+        for axis in (axis for axis, row in enumerate(amounts(pads)) if row != (0, 0)):
+            x = _along_axis(b, op, x, axis, b(Pad, b(Gather(0), pads, [axis]), [[1, 1], [0, 0]]), value)
+        return x
+    if op.mode != "constant":
+        require(op.mode in ("reflect", "symmetric"), f"TFLite has no {op.mode} padding")
+        spare = [
+            size - int(op.mode == "reflect") - n
+            for size, row in zip(x.dims, amounts(pads), strict=True)
+            for n in row
+            if n != 0
+        ]
+        require(not any(sizes.at_most(left, -1) for left in spare), "TFLite mirrors only once")
+        return b.native("MIRROR_PAD", x, int32(b, pads), mode=op.mode.upper())
     if value is None or (value.tensor is not None and repr(value.item()) in ("0", "0.0", "False")):
         return b.native("PAD", x, int32(b, pads))
-    return b.native("PADV2", x, int32(b, pads), value)
+    return b.native("PADV2", x, int32(b, pads), scalar(b, value))
+
+
+@tflite.emits(SpaceToBatch, BatchToSpace)
+def _emit_batch_blocks(b: Builder, op: BatchBlocks, x: Value, pads: Value) -> Value:
+    require(x.rank == len(op.block) + 2 and x.rank in (3, 4), "TFLite has it for one or two axes, with channels last")
+    op_type = "SPACE_TO_BATCH_ND" if isinstance(op, SpaceToBatch) else "BATCH_TO_SPACE_ND"
+    return b.native(op_type, x, b.constant(op.block, dtypes.int32), int32(b, pads))
 
 
 @tflite.emits(DepthToSpace, SpaceToDepth)

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gir import dtypes
-from gir.dialects.base import Reading, View
+from gir.dialects import images
+from gir.dialects.base import Emitter, Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.ops.activations import activated
+from gir.dialects.tflite.ops.shapes import merged
 from gir.errors import require
 from gir.ir.node import Value
+from gir.ops import vectors
+from gir.ops.base import Values
 from gir.ops.convolution import BiasAdd, Conv, ConvTranspose, Weights
+from gir.ops.elementwise import Clip, Relu, Sigmoid
 from gir.ops.layers import Dense, RootMeanSquare, ScaledSoftmax, UnitLength
 from gir.ops.linalg import Gemm, MatMul
 from gir.ops.normalization import LRN, AxisNorm, LogSoftmax, Softmax
 from gir.ops.pooling import AveragePool, MaxPool
 from gir.ops.resize import Resize
-from gir.ops.shapes import Transpose
-from gir.ops.spatial import Windowed
+from gir.ops.sequences import moved_axis
+from gir.ops.shapes import Reshaping, Transpose, Unsqueeze
+from gir.ops.spatial import Spatial, Windowed
 from gir.rewrite.builder import Builder
 from gir.sizes import Dim
 
@@ -44,13 +50,29 @@ def _window(n: Reading, axes: str = "hw") -> dict[str, Any]:
     return {"channels_last": True, "strides": strides, "dilations": dilations, "padding": padding}
 
 
-def _window_attrs(op: Windowed, x: Value, kernel: Sequence[Dim]) -> dict[str, Any]:
-    require(op.rank == 4, "TFLite's windows have two axes")
-    space = op.space_of(x)
-    is_same = op.padding == "same" or op.pads(space, kernel) == op.replace(padding="same").pads(space, kernel)
-    require(is_same or not op.padded, "TFLite has no explicit padding")
-    attrs = {"padding": "SAME" if op.padded else "VALID", "stride_h": op.strides[0], "stride_w": op.strides[1]}
-    return attrs | ({"dilation_h_factor": op.dilations[0], "dilation_w_factor": op.dilations[1]} if op.dilated else {})
+def window_attrs(op: Windowed, space: Sequence[Dim], kernel: Sequence[Dim]) -> dict[str, Any]:
+    require(op.rank in (4, 5), "TFLite's windows have two or three axes")
+    require(not op.padded or images.is_same_padding(op, space, kernel), "TFLite has no explicit padding")
+    attrs: dict[str, Any] = {"padding": "SAME" if op.padded else "VALID"}
+    for axis, stride, dilation in zip("dhw"[5 - op.rank :], op.strides, op.dilations, strict=True):
+        attrs |= {f"stride_{axis}": stride} | ({f"dilation_{axis}_factor": dilation} if op.dilated else {})
+    return attrs
+
+
+def emits_channels_last(*ops: type[Spatial]) -> Callable[[Emitter], Emitter]:
+    """Like `tflite.emits`. A conversion puts transposes around the others, which the layout pass then cancels."""
+
+    def register(emitter: Emitter) -> Emitter:
+        @tflite.emits(*ops)
+        def emit(b: Builder, op: Spatial, x: Value, *others: Value | None) -> Values:
+            if op.channels_last:
+                return emitter(b, op, x, *others)
+            require(b.lowering, "TFLite has its channels last")
+            return op.via_other_layout(b, getattr(op, "rank", None) or x.rank, x, *others)
+
+        return emitter
+
+    return register
 
 
 def _channels(x: Value) -> int | None:
@@ -73,21 +95,22 @@ def _conv(n: Reading) -> View:
     return activated(n, op, x, w, bias)
 
 
-@tflite.emits(Conv)
+@emits_channels_last(Conv)
 def _emit_conv(b: Builder, op: Conv, x: Value, w: Value, bias: Value | None = None) -> Value:
-    if not op.channels_last:
-        require(b.lowering, "TFLite has its channels last")
-        return op.via_other_layout(b, op.rank, x, w, bias)[0]
-    require(op.rank == 4, "gir writes TFLite's convolutions for two axes")
+    if b.lowering and op.rank == 3:
+        op, w = op.stored_as(b, w, Weights.OHWI)
+        return images.as_image(b, op, x, b(Unsqueeze((1,)), w), bias)
     outputs, inputs, kernel = op.filter_dims(op.dims_of(w))
+    require(op.rank == 4 or op.groups == 1, "TFLite's CONV_3D has no groups")
+    if b.lowering and not images.is_same_padding(op, op.space_of(x), kernel):
+        op, x = op.unpadded(), op.pad(b, x, kernel)
+    attrs = window_attrs(op, op.space_of(x), kernel)
+    if op.rank == 5:
+        return b.native("CONV_3D", x, op.stored_as(b, w, Weights.HWIO)[1], *filter(None, [bias]), **attrs)
     require(isinstance(outputs, int), "the number of channels is not known")
     is_depthwise = inputs == 1 and (op.groups > 1 or op.weights is Weights.IHWO)
     op, w = op.stored_as(b, w, Weights.IHWO if is_depthwise else Weights.OHWI)
-    if b.lowering and op.padding != "same" and op.padded:
-        space = op.space_of(x)
-        if op.pads(space, kernel) != op.replace(padding="same").pads(space, kernel):
-            op, x = op.unpadded(), op.pad(b, x, kernel)
-    attrs = _window_attrs(op, x, kernel) | ({"depth_multiplier": outputs // op.groups} if is_depthwise else {})
+    attrs |= {"depth_multiplier": outputs // op.groups} if is_depthwise else {}
     bias = bias or b.constant(np.zeros(outputs), x.dtype)  # The kernels need one.
     return b.native("DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", x, w, bias, **attrs)
 
@@ -116,15 +139,37 @@ def _pool(n: Reading) -> View:
     return activated(n, RootMeanSquare(pool) if n.node.op_type == "L2_POOL_2D" else pool, n[0])
 
 
-@tflite.emits(MaxPool, AveragePool)
+@emits_channels_last(MaxPool, AveragePool)
 def _emit_pool(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
-    if not op.channels_last:
-        require(b.lowering, "TFLite has its channels last")
-        return op.via_other_layout(b, op.rank, x)[0]
-    require(not (op.dilated or op.ceil_mode), "TFLite's pools have no dilation and no ceil_mode")
+    if b.lowering and op.rank != 4:
+        return images.as_image(b, op, x) if op.rank == 3 else _pool_axis_by_axis(b, op, x)
+    require(op.rank == 4 and not (op.dilated or op.ceil_mode), "TFLite's pools have no dilation and no ceil_mode")
     require(not (isinstance(op, AveragePool) and op.counts_padding and op.padded), "TFLite never counts padding")
-    attrs = _window_attrs(op, x, op.kernel) | {"filter_height": op.kernel[0], "filter_width": op.kernel[1]}
+    is_own = not op.padded or images.is_same_padding(op, op.space_of(x), op.kernel)
+    if b.lowering and not is_own and isinstance(op, MaxPool) and _is_rectified(x):
+        op, x = op.unpadded(), op.pad(b, x, op.kernel)  # Delegates pad only with zeros.
+    attrs = window_attrs(op, op.space_of(x), op.kernel) | {"filter_height": op.kernel[0], "filter_width": op.kernel[1]}
     return b.native("MAX_POOL_2D" if isinstance(op, MaxPool) else "AVERAGE_POOL_2D", x, **attrs)
+
+
+def _is_rectified(x: Value) -> bool:
+    while isinstance(x.op, Transpose | Reshaping | MaxPool):
+        x = x.node.operands[0]
+    low = x.node.operands[1] if isinstance(x.op, Clip) else None
+    return isinstance(x.op, Relu | Sigmoid) or bool(low and low.tensor is not None and low.item() >= 0)
+
+
+def _pool_axis_by_axis(b: Builder, op: MaxPool | AveragePool, x: Value) -> Value:
+    """Over the later axes, with the first as part of the batch, and then over the first."""
+
+    def over(axes: slice) -> MaxPool | AveragePool:
+        names = [name for name in ("strides", "dilations", "kernel", "padding") if type(getattr(op, name)) is tuple]
+        return op.replace(**{name: getattr(op, name)[axes] for name in names})
+
+    later = b(over(slice(1, None)), merged(b, x, [(0, 1), *zip(range(2, op.rank))]))
+    rest = range(1, op.rank - 1)
+    first = b(over(slice(1)), vectors.reshape(b, later, vectors.sizes_of(b, x, (0, 1)), vectors.count(b, later, rest)))
+    return vectors.reshape(b, first, vectors.sizes_of(b, first, (0, 1)), vectors.sizes_of(b, later, rest))
 
 
 @tflite.views("FULLY_CONNECTED")
@@ -153,6 +198,8 @@ def _as_rows(b: Builder, w: Value, is_transposed: bool) -> Value:
 def _emit_gemm(b: Builder, op: Gemm, x: Value, w: Value, bias: Value | None = None) -> Value:
     require(not op.transpose_a and op.alpha == 1 and (bias is None or op.beta == 1), "TFLite has no such product")
     w = _as_rows(b, w, op.transpose_b)
+    if bias is not None and bias.tensor is not None and bias.dims[:-1] in ((), (1,)) and isinstance(w.dims[0], int):
+        bias = bias if bias.shape == w.dims[:1] else b.constant(np.resize(bias.array(), w.dims[0]))
     require(bias is None or bias.shape == w.dims[:1], "TFLite's bias is a vector")
     return b(Dense(), x, w, bias)
 
@@ -166,9 +213,11 @@ def _batch_matmul(n: Reading) -> View:
 
 @tflite.emits(MatMul)
 def _emit_matmul(b: Builder, op: MatMul, x: Value, y: Value) -> Value:
-    require(min(x.rank, y.rank) > 1, "TFLite multiplies no vectors")
+    require(
+        op.matrices or min(y.rank, 2 if y.tensor and x.shape is None else x.rank) > 1, "TFLite multiplies no vectors"
+    )
     if y.tensor is not None and y.rank == 2 and not op.transpose_a:
-        return b(Dense(x.rank > 2), x, _as_rows(b, y, op.transpose_b))
+        return b(Dense(not op.on_matrices(x, y)), x, _as_rows(b, y, op.transpose_b))
     return b.native("BATCH_MATMUL", x, y, adj_x=op.transpose_a, adj_y=op.transpose_b)
 
 
@@ -180,19 +229,29 @@ tflite.views("LOCAL_RESPONSE_NORMALIZATION")(lambda n: (LRN(True, n["radius"], n
 
 @tflite.emits(Softmax, LogSoftmax)
 def _emit_softmax(b: Builder, op: AxisNorm, x: Value) -> Value:
-    require(op.is_last(x), "TFLite's softmax is along the last axis")
+    if not op.is_last(x):
+        require(b.lowering and not op.flattens, "TFLite's softmax is along the last axis")
+        axis, last = vectors.axis_of(x, op.axis), x.rank - 1
+        return moved_axis(b, b(op.replace(axis=last), moved_axis(b, x, axis, last)), last, axis)
     return b.native("SOFTMAX", x, beta=1.0) if isinstance(op, Softmax) else b.native("LOG_SOFTMAX", x)
+
+
+@emits_channels_last(LRN)
+def _emit_lrn(b: Builder, op: LRN, x: Value) -> Value:
+    require(x.rank == 4, "TFLite normalizes the channels of images")
+    return b.native("LOCAL_RESPONSE_NORMALIZATION", x, radius=op.radius, alpha=op.alpha, beta=op.beta, bias=op.bias)
 
 
 @tflite.views("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def _resize(n: Reading) -> View:
-    corners, centres = n["align_corners"], n["half_pixel_centers"]
-    require(not (corners and centres), "it both aligns corners and has half-pixel centres")
-    if n.node.op_type == "RESIZE_BILINEAR":
-        require(n[0].dtype is dtypes.float32, "its data is an integer with no scale")
-        sampling = "linear", "align_corners" if corners else "half_pixel" if centres else "asymmetric", Resize.rounding
-    elif corners:
-        sampling = "nearest", "align_corners", "round_prefer_ceil"
-    else:
-        sampling = "nearest", "tf_half_pixel_for_nn" if centres else "asymmetric", "floor"
-    return Resize(True, 4, (1, 2), *sampling, steps=True), n[0], n[1]  # type: ignore[arg-type]
+    is_nearest = n.node.op_type == "RESIZE_NEAREST_NEIGHBOR"
+    require(is_nearest or n[0].dtype is dtypes.float32, "its data is an integer with no scale")
+    return images.read_resize(is_nearest, n["align_corners"], n["half_pixel_centers"]), n[0], n[1]
+
+
+@emits_channels_last(Resize)
+def _emit_resize(
+    b: Builder, op: Resize, x: Value, new: Value | None, scales: Value | None = None, region: Value | None = None
+) -> Value:
+    op_type = "RESIZE_NEAREST_NEIGHBOR" if op.mode == "nearest" else "RESIZE_BILINEAR"
+    return images.emit_resize(b, op_type, op, vectors.cast(b, x, op.dtype or x.dtype), new, scales)

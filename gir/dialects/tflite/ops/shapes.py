@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from gir import dtypes
+from collections.abc import Iterable
+
+from gir import dtypes, sizes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.errors import require
 from gir.ir.node import Value
+from gir.ir.types import Shape
 from gir.ops import shapes as ops
 from gir.ops import vectors
 from gir.ops.arguments import normalize_axes
+from gir.ops.elementwise import Greater, Maximum, Minimum, Where
+from gir.ops.reduction import ReduceProd
 from gir.ops.runtime_axes import DynamicTranspose, DynamicUnsqueeze
 from gir.rewrite.builder import Builder
 
 tflite.maps(ops.Rank, "RANK")
-tflite.maps(ops.BroadcastShapes, "BROADCAST_ARGS")
+tflite.reads(ops.BroadcastShapes, "BROADCAST_ARGS")
 tflite.reads(ops.Range(accumulates=True), "RANGE")
 tflite.reads(ops.Expand(exact=True), "BROADCAST_TO")
 tflite.reads(ops.FillLike, "ZEROS_LIKE")
@@ -25,6 +30,52 @@ tflite.reads(ops.Tile, "TILE")
 def int32(b: Builder, x: Value) -> Value:
     """Sizes and axes, as most kernels take them."""
     return vectors.cast(b, vectors.narrowed(b, x), dtypes.int32)
+
+
+def scalar(b: Builder, x: Value) -> Value:
+    require(b.lowering or x.shape == () or x.tensor is not None, "TFLite needs a scalar here")
+    return x if x.shape == () else vectors.reshape(b, x)
+
+
+def merged(b: Builder, x: Value, runs: Iterable[Iterable[int]]) -> Value:
+    """`x` with one axis for each run of its own."""
+    return vectors.reshape(b, x, *(vectors.count(b, x, run) for run in runs))
+
+
+def _sizes(b: Builder, x: Value) -> Value:
+    """For a kernel that takes either type. Only arithmetic in int32 is done before the model runs."""
+    return int32(b, x) if b.lowering else vectors.narrowed(b, x)
+
+
+tflite.emits(ops.BroadcastShapes)(
+    lambda b, op, p, q: vectors.cast(
+        b, b.native("BROADCAST_ARGS", *((int32(b, x) if b.lowering else x) for x in (p, q))), p.dtype
+    )
+)
+
+
+@tflite.emits(ops.Size)
+def _emit_size(b: Builder, op: ops.Size, x: Value) -> Value:
+    require(b.lowering, "TFLite has no operator for it")
+    return b(ReduceProd((0,)), b(ops.Shape(op.dtype), x))
+
+
+@tflite.emits(ops.Range)
+def _emit_range(b: Builder, op: ops.Range, *operands: Value) -> Value:
+    start, limit, delta = (scalar(b, x) for x in operands)
+    require(op.accumulates or op.is_exact(start, delta), "TFLite's RANGE adds its step over and over")
+    # The kernel refuses a limit that lies behind the start, where the range is empty.
+    if delta.tensor is None:
+        require(b.lowering, "its range may be empty")
+        limit = b(Where, b(Greater, delta, 0), b(Maximum, start, limit), b(Minimum, start, limit))
+    elif not _is_ordered(*((start, limit) if delta.item() > 0 else (limit, start))):
+        require(b.lowering, "its range may be empty")
+        limit = b(Maximum if delta.item() > 0 else Minimum, start, limit)
+    return b.native("RANGE", start, limit, delta)
+
+
+def _is_ordered(low: Value, high: Value) -> bool:
+    return low.dtype.is_integer and sizes.at_most(low.exact_entries()[0], high.exact_entries()[0])
 
 
 @tflite.views("SHAPE")
@@ -53,7 +104,15 @@ def _reshape(n: Reading) -> View:
 @tflite.emits(ops.Reshape)
 def _emit_reshape(b: Builder, op: ops.Reshape, x: Value, shape: Value) -> Value:
     require(not op.copies_zeros or ops.zeros_are_moot(x, shape), "TFLite's RESHAPE does not copy sizes")
+    if b.lowering and shape.tensor is None and (stated := _with_one_free(op.infer(x, shape).shape)) is not None:
+        shape = b.constant(stated)
     return b.native("RESHAPE", x, int32(b, shape))
+
+
+def _with_one_free(shape: Shape | None) -> list[int] | None:
+    """The shape as a constant, if -1 can stand for all that is free in it."""
+    stated = [size if isinstance(size, int) else -1 for size in shape or ()]
+    return None if shape is None or stated.count(-1) > 1 or {0, -1} <= {*stated} else stated
 
 
 @tflite.views("SQUEEZE")
@@ -74,7 +133,9 @@ tflite.emits(ops.Squeeze)(lambda b, op, x: x if op.axes == () else b.native("SQU
 @tflite.emits(ops.Unsqueeze)
 def _emit_unsqueeze(b: Builder, op: ops.Unsqueeze, x: Value) -> Value:
     require(len(op.axes) == 1 or b.lowering, "TFLite's EXPAND_DIMS adds one axis")
-    for axis in sorted(normalize_axes(op.axes, x.rank + len(op.axes))):
+    require(x.shape is not None or len({axis < 0 for axis in op.axes}) < 2, "the rank is not known")
+    # Where the rank is not known, axes that count from the end are added from there.
+    for axis in sorted(vectors.axes_of(x, op.axes, len(op.axes)), key=lambda axis: (axis < 0, abs(axis))):
         x = b.native("EXPAND_DIMS", x, b.constant(axis, dtypes.int32))
     return x
 
@@ -82,10 +143,9 @@ def _emit_unsqueeze(b: Builder, op: ops.Unsqueeze, x: Value) -> Value:
 @tflite.emits(ops.Flatten, ops.Unsqueeze, ops.Squeeze)
 def _emit_as_reshape(b: Builder, op: ops.Reshaping, x: Value) -> Value:
     """Delegates have RESHAPE, and seldom the others."""
-    shape = op.infer(x).shape  # type: ignore[union-attr]
-    free = [size for size in shape or () if not isinstance(size, int)]
-    require(shape is not None and len(free) <= 1 and 0 not in shape, "its sizes would have to be computed")
-    return b.native("RESHAPE", x, b.constant([-1 if size in free else size for size in shape or ()], dtypes.int32))
+    shape = _with_one_free(op.infer(x).shape)  # type: ignore[union-attr]
+    require(shape is not None, "its sizes would have to be computed")
+    return b.native("RESHAPE", x, b.constant(shape, dtypes.int32))
 
 
 @tflite.views("TRANSPOSE")
@@ -96,12 +156,20 @@ def _transpose(n: Reading) -> View:
 
 
 tflite.emits(ops.Transpose)(lambda b, op, x: b.native("TRANSPOSE", x, b.constant(op.perm, dtypes.int32)))
-tflite.emits(ops.Fill)(lambda b, op, shape, value: b.native("FILL", vectors.narrowed(b, shape), value))
-tflite.emits(ops.Tile)(lambda b, op, x, repeats: b.native("TILE", x, vectors.narrowed(b, repeats)))
+tflite.emits(ops.Fill)(lambda b, op, shape, value: b.native("FILL", _sizes(b, shape), scalar(b, value)))
+tflite.emits(ops.Tile)(lambda b, op, x, repeats: b.native("TILE", x, _sizes(b, repeats)))
+tflite.emits(DynamicTranspose)(lambda b, op, x, perm: b.native("TRANSPOSE", x, int32(b, perm)))
+tflite.emits(DynamicUnsqueeze)(lambda b, op, x, axes: b.native("EXPAND_DIMS", x, int32(b, _single(axes))))
+
+
+def _single(axes: Value) -> Value:
+    require(axes.shape in ((), (1,)), "TFLite's EXPAND_DIMS adds one axis")
+    return axes
 
 
 @tflite.emits(ops.Expand)
 def _emit_expand(b: Builder, op: ops.Expand, x: Value, shape: Value) -> Value:
-    static = op.infer(x, shape).static_shape
-    require(op.exact or static is not None, "the operand may be larger than the shape")
-    return b.native("BROADCAST_TO", x, vectors.narrowed(b, shape if static is None else b.constant(static)))
+    kind = op.infer(x, shape)
+    static = kind.static_shape
+    require(op.exact or static is not None or kind.shape == shape.entries(), "the operand may be larger than the shape")
+    return b.native("BROADCAST_TO", x, _sizes(b, shape if static is None else b.constant(static)))
