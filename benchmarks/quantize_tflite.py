@@ -2,8 +2,8 @@
 
     python benchmarks/quantize_tflite.py FOLDER [OPTIONS OF gir quantize]
 
-FOLDER has model.onnx, and .npz samples in calibration/ and trial/. The converter is given gir's SavedModel of the model,
-and its result is kept in FOLDER/peers. Times are processor times on one thread, with XNNPACK.
+FOLDER has model.onnx, and .npz samples in calibration/ and trial/. The converter is given gir's SavedModel of the
+model, and its result is kept in FOLDER/peers. Times are processor times on one thread, with XNNPACK.
 """
 
 import subprocess

@@ -69,7 +69,7 @@ class Scheme:
     rounds_data_in_blocks: ClassVar[int] = 0
     has_blocks: ClassVar[bool] = True  # Weights may have a scale for each block of a column.
     has_operators: ClassVar[bool] = (
-        False  # Its files hold `Quantized` operators, where others leave that to the runtime.
+        False  # Its files hold `Quantized` operators, which other runtimes make of QDQ.
     )
     opsets: ClassVar[tuple[int, int]] = (0, 0)  # The first with a scale for each channel, and for each block.
 

@@ -47,7 +47,7 @@ from gir.text import listed
 
 _CLAMPS = ops.Relu | ops.Clip
 _KEEP_ALL = Reshaping | Transpose | Pad | Concat | Stack | DepthBlocks | ops.Maximum | ops.Minimum | _CLAMPS
-# With fast math, a result whose scale the kernel dictates is rounded again, to steps that are at least this share of those.
+# With fast math, a result whose scale the kernel dictates is rounded again, unless to steps much finer than those.
 _FINEST = 0.75
 _ZERO_POINTS = "weights with a zero point need the old uint8 kernels, which --fast-math accepts"
 
