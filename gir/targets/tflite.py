@@ -44,6 +44,20 @@ _RANKS = {
     "ADD SUB MUL TRANSPOSE": 6,
     "BROADCAST_TO": 8,
 }
+# The inputs whose values settle the size of the result.
+_SIZED_BY = {
+    **dict.fromkeys("WHERE UNIQUE RANGE".split(), slice(None)),
+    **dict.fromkeys(
+        "RESHAPE SLICE STRIDED_SLICE SPLIT_V TILE BROADCAST_TO PAD MIRROR_PAD TOPK_V2".split(), slice(1, None)
+    ),
+    **dict.fromkeys(
+        "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL PADV2 ONE_HOT".split(), slice(1, 2)
+    ),
+    **dict.fromkeys(
+        ["SCATTER_ND", *(f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN"))], slice(1, None)
+    ),
+    "FILL": slice(1),
+}
 TYPES = {op_type: names.split() for op_types, names in _TYPES.items() for op_type in op_types.split()}
 RANKS = {op_type: rank for op_types, rank in _RANKS.items() for op_type in op_types.split()}
 # Otherwise the data is the first input.
@@ -96,15 +110,13 @@ def reciprocal_root_of_zero(node: Node) -> bool:
     return x.dtype.is_float and not any(y and y.tensor is not None and (y.array() > 0).all() for y in beside)
 
 
-@kernels.is_misoptimized_as_output("WHERE UNIQUE RANGE FILL TILE BROADCAST_TO RESHAPE SLICE STRIDED_SLICE SPLIT_V")
+@kernels.is_misoptimized_as_output(" ".join(_SIZED_BY))
 def empty_and_sized_while_running(node: Node) -> bool:
     """Python's interpreter cannot return such a tensor. It can return a copy, whose size is known beforehand."""
-    given = {symbol for value in node.graph.inputs for dim in value.shape or () for symbol in sizes.symbols(dim)}
-    is_computed = node.op_type in ("WHERE", "UNIQUE") or any(
-        x and x.tensor is None for x in node.inputs[1:] or node.inputs
+    is_computed = any(x and x.tensor is None and x.symbolic is None for x in node.inputs[_SIZED_BY[node.op_type]])
+    return is_computed and any(
+        not sizes.differ(sizes.product(x.shape or (0,)), 0) for x in node.outputs if x.shape != ()
     )
-    dims = [dim for value in node.outputs for dim in value.shape or (sizes.unknown(),)]
-    return is_computed and any(not sizes.differ(dim, 0) and not sizes.symbols(dim) <= given for dim in dims)
 
 
 @kernels.is_fragile("RESHAPE")

@@ -7,7 +7,7 @@ from gir.dialects import slicing
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.ops.activations import FUSED
-from gir.dialects.tflite.ops.shapes import int32, merged, scalar
+from gir.dialects.tflite.ops.shapes import as_indices, holds_sizes, int32, merged, scalar
 from gir.dialects.tflite.ops.sources import result_dtype
 from gir.errors import require
 from gir.ir.node import Value
@@ -76,7 +76,7 @@ def _emit_strided_slice(b: Builder, op: Slice | Subscript, x: Value, starts: Val
         if bound.tensor is not None or bound.dtype is dtypes.int32:
             return bound
         require(b.lowering, "TFLite's STRIDED_SLICE takes its bounds as int32")
-        if bound.symbolic is not None and all(sizes.fits(dim, 32) for dim in bound.exact_entries()):
+        if holds_sizes(bound):
             return int32(b, bound)
         return int32(b, b(Maximum, b(Minimum, bound, sizes.MAX_SIZE), -sizes.MAX_SIZE))
 
@@ -150,14 +150,7 @@ def _emit_gather(b: Builder, op: Gather, x: Value, indices: Value) -> Value:
         size = x.dims[op.axis]
         require(b.lowering or (indices.tensor is not None and isinstance(size, int)), "an index may be negative")
         indices = vectors.from_front(b, indices, vectors.size_of(b, x, op.axis))
-    is_own = indices.dtype in (dtypes.int32, dtypes.int64)
-    return b.native(
-        "GATHER",
-        x,
-        vectors.narrowed(b, indices) if is_own else int32(b, indices),
-        axis=op.axis,
-        batch_dims=op.batch_dims,
-    )
+    return b.native("GATHER", x, as_indices(b, indices), axis=op.axis, batch_dims=op.batch_dims)
 
 
 @tflite.emits(Pad)

@@ -9,7 +9,7 @@ from gir import dtypes, sizes
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format.tensors import OUTPUT_DTYPES
 from gir.dialects.tflite.ops.indexing import SEGMENTS
-from gir.dialects.tflite.ops.shapes import int32, scalar
+from gir.dialects.tflite.ops.shapes import as_indices, int32, scalar
 from gir.errors import known, require
 from gir.ir.node import Value
 from gir.ir.types import normalize_axis
@@ -27,14 +27,10 @@ _MAX_KEYS = 64  # The elements of one entry that `Unique` compares in turn.
 tflite.maps(NonZero, "WHERE")
 
 
-def _indices(b: Builder, indices: Value) -> Value:
-    return vectors.narrowed(b, indices) if indices.dtype in (dtypes.int32, dtypes.int64) else int32(b, indices)
-
-
 @tflite.emits(scatter.GatherND)
 def _emit_gather_nd(b: Builder, op: scatter.GatherND, x: Value, indices: Value) -> Value:
     require(not op.batch_dims and (not op.wraps or vectors.is_nonnegative(indices)), "TFLite's GATHER_ND is plainer")
-    return b.native("GATHER_ND", x, _indices(b, indices))
+    return b.native("GATHER_ND", x, as_indices(b, indices))
 
 
 @tflite.emits(scatter.GatherElements)
@@ -102,13 +98,13 @@ def _combined(b: Builder, reduction: str, rows: Value, places: Value, updates: V
 @tflite.emits(OneHot)
 def _emit_one_hot(b: Builder, op: OneHot, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     axis = op.axis if op.axis >= -1 else op.axis + indices.rank + 1
-    return b.native("ONE_HOT", _indices(b, indices), int32(b, depth), on, off, axis=axis)
+    return b.native("ONE_HOT", as_indices(b, indices), int32(b, depth), on, off, axis=axis)
 
 
 @tflite.emits(ReverseSequence)
 def _emit_reverse_sequence(b: Builder, op: ReverseSequence, x: Value, lengths: Value) -> Value:
     batch, time = vectors.axes_of(x, (op.batch_axis, op.time_axis))
-    return b.native("REVERSE_SEQUENCE", x, _indices(b, lengths), batch_dim=batch, seq_dim=time)
+    return b.native("REVERSE_SEQUENCE", x, as_indices(b, lengths), batch_dim=batch, seq_dim=time)
 
 
 @tflite.emits(Unique)

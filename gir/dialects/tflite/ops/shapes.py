@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 
 from gir import dtypes, sizes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.errors import require
 from gir.ir.node import Value
+from gir.ir.traversal import reach
 from gir.ir.types import Shape
 from gir.ops import shapes as ops
 from gir.ops import vectors
 from gir.ops.arguments import normalize_axes
-from gir.ops.elementwise import Greater, Maximum, Minimum, Where
+from gir.ops.elementwise import Cast, Elementwise, Greater, Maximum, Minimum, Mod, Where, as_dtype
+from gir.ops.indexing import Concat, Stack
 from gir.ops.reduction import ReduceProd
 from gir.ops.runtime_axes import DynamicTranspose, DynamicUnsqueeze
 from gir.rewrite.builder import Builder
+
+_MAX_STEPS = 48
+_ON_SIZES = (Maximum, Minimum, Mod, ReduceProd)
+_JOINS = (Elementwise, Concat, Stack)  # Of the others, only the first operand is data.
 
 tflite.maps(ops.Rank, "RANK")
 tflite.reads(ops.BroadcastShapes, "BROADCAST_ARGS")
@@ -29,7 +36,53 @@ tflite.reads(ops.Tile, "TILE")
 
 def int32(b: Builder, x: Value) -> Value:
     """Sizes and axes, as most kernels take them."""
+    if b.lowering and x.dtype is dtypes.int64 and x.tensor is None:
+        return _computed_in_int32(b, x)
     return vectors.cast(b, vectors.narrowed(b, x), dtypes.int32)
+
+
+def _computed_in_int32(b: Builder, x: Value) -> Value:
+    """LiteRT works sizes out before it runs a model, but not through a cast. Delegates take only such models whole."""
+
+    def steps_back(value: Value) -> list[Value]:
+        op, is_sizes = value.op, value.tensor is None and value.symbolic is not None
+        if not (is_sizes and len(value.node.outputs) == 1 and (op.modular or isinstance(op, _ON_SIZES))):
+            return []
+        operands = value.node.operands[: None if isinstance(op, _JOINS) else 1]
+        wide = [operand for operand in operands if operand.dtype is dtypes.int64]
+        return wide if op.modular or all(map(holds_sizes, wide)) else []
+
+    cone = list(islice(reach([x], steps_back), _MAX_STEPS))
+    made: dict[Value, Value] = {}
+
+    def narrow(value: Value) -> Value:
+        if value not in made:
+            op, operands, wide = value.op, value.node.operands, steps_back(value) if value in cone else []
+            if isinstance(op, ops.Shape):
+                made[value] = b(op.replace(dtype=dtypes.int32), *operands)
+            elif wide and not isinstance(op, Cast | ops.Fill):
+                made[value] = b(op, *(narrow(operand) if operand in wide else operand for operand in operands))
+            else:
+                made[value] = as_dtype(b, operands[0] if _was_int32(value) else value, dtypes.int32)
+        return made[value]
+
+    return narrow(x)
+
+
+def _was_int32(x: Value) -> bool:
+    return isinstance(x.op, Cast) and x.node.operands[0].dtype is dtypes.int32
+
+
+def holds_sizes(x: Value) -> bool:
+    """Whether its elements are known to fit int32."""
+    if x.tensor is not None:
+        return bool(abs(x.array().astype(float)).max(initial=0) <= sizes.MAX_SIZE)
+    return _was_int32(x) or (x.symbolic is not None and all(sizes.fits(dim, 32) for dim in x.exact_entries()))
+
+
+def as_indices(b: Builder, x: Value) -> Value:
+    """For a kernel that takes int32 and int64. The first is chosen where that costs no cast."""
+    return int32(b, x) if x.dtype is not dtypes.int64 or (b.lowering and holds_sizes(x)) else vectors.narrowed(b, x)
 
 
 def scalar(b: Builder, x: Value) -> Value:
@@ -63,6 +116,8 @@ def _emit_size(b: Builder, op: ops.Size, x: Value) -> Value:
 @tflite.emits(ops.Range)
 def _emit_range(b: Builder, op: ops.Range, *operands: Value) -> Value:
     start, limit, delta = (scalar(b, x) for x in operands)
+    if b.lowering and start.dtype is dtypes.int64 and all(map(holds_sizes, (start, limit, delta))):
+        return as_dtype(b, b(op, *(int32(b, x) for x in (start, limit, delta))), dtypes.int64)
     require(op.accumulates or op.is_exact(start, delta), "TFLite's RANGE adds its step over and over")
     # The kernel refuses a limit that lies behind the start, where the range is empty.
     if delta.tensor is None:

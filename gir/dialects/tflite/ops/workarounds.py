@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import chain, groupby
 
-from gir import dtypes, sizes
+from gir import dtypes
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.ops.integer_formulas import in_int64
-from gir.dialects.tflite.ops.shapes import merged
+from gir.dialects.tflite.ops.shapes import holds_sizes, int32, merged
 from gir.errors import Decline, Lacking, require
 from gir.ir import inference
 from gir.ir.node import Node, Value
 from gir.ir.types import pad_rank
 from gir.ops import vectors
-from gir.ops.elementwise import Elementwise, as_dtype, holds_all
+from gir.ops.elementwise import Elementwise, Pow, SquaredDifference, as_dtype, holds_all
 from gir.ops.linalg import MatMul
 from gir.ops.reduction import Extreme
 from gir.ops.shapes import BroadcastShapes, Expand, Transpose
@@ -30,10 +30,10 @@ def _in_another_type(b: Builder, node: Node) -> Value:
     offered = [dtypes.of(name) for name in TYPES[node.op_type]]
     wider = [dtype for dtype in offered if dtype.is_float == own.is_float and holds_all(dtype, own)]
     if own is dtypes.int64 and isinstance(op, Elementwise) and dtypes.int32 in offered:
-        if not all(map(_holds_sizes, (*inputs, node.output))):
+        if not all(map(holds_sizes, inputs)) or isinstance(op, Pow | SquaredDifference):
             return in_int64(b, op, *inputs)
-        wider = [dtypes.int32]
-    elif own is dtypes.uint32 and isinstance(op, Elementwise) and node.op_type != "BITWISE_XOR" and not wider:
+        return as_dtype(b, b(op, *(int32(b, x) for x in inputs)), own)
+    if own is dtypes.uint32 and isinstance(op, Elementwise) and node.op_type != "BITWISE_XOR" and not wider:
         return as_dtype(b, b(op, *(as_dtype(b, x, dtypes.int64) for x in inputs)), own)
     # The extreme of no integers depends on their type.
     if (
@@ -45,12 +45,6 @@ def _in_another_type(b: Builder, node: Node) -> Value:
         raise Lacking(op.name, own)
     widened = [x and (as_dtype(b, x, wider[0]) if x.dtype is own else x) for x in node.inputs]
     return as_dtype(b, b.native_node(node.op_type, widened, node.attrs).output, node.output.dtype)
-
-
-def _holds_sizes(x: Value) -> bool:
-    if x.tensor is not None:
-        return bool(abs(x.array().astype(float)).max(initial=0) <= sizes.MAX_SIZE)
-    return x.symbolic is not None and all(sizes.fits(dim, 32) for dim in x.exact_entries())
 
 
 @tflite.works_around("unlike_operands")
