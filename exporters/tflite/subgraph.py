@@ -13,6 +13,7 @@ from gir.dialects.tflite.format.tensors import BLOCK_OPERANDS, INPUT_LEVELS, OUT
 from gir.dialects.tflite.format.versions import version_for
 from gir.dialects.tflite.format.writing import Outside
 from gir.errors import GirError
+from gir.exporters.tflite import first_sizes
 from gir.exporters.tflite.entries import Part
 from gir.exporters.tflite.numbering import Numbering
 from gir.ir.attributes import FunctionRef, comparable
@@ -40,6 +41,8 @@ class SubgraphWriter:
         self._written: dict[Value, tuple[int, Levels | None]] = {}
         self._variants: dict[tuple[Value, Hashable], int] = {}
 
+        is_new = not part.function and not any(tensors.NOTED in value.node.attrs for value in part.inputs)
+        self._first_sizes = first_sizes.first_sizes(part.graph) if is_new else {}
         inputs = list(map(self.index, part.inputs))
         for node in part.nodes:
             if node.domain != STRUCTURAL:
@@ -118,7 +121,11 @@ class SubgraphWriter:
         if isinstance(dtype, dtypes.DType) and not schema.has_dtype(dtype):
             raise GirError(f"nothing was written, because {value.name!r} is a {kind}, which TFLite cannot hold")
         rest = {key: item for key, item in noted.items() if key not in ("shape_signature", "has_rank")}
-        return rest | {"type": dtype} | tensors.shape_fields(kind, noted.get("shape", ()))
+        return rest | {"type": dtype} | tensors.shape_fields(kind, noted.get("shape") or self._first_shape(kind))
+
+    def _first_shape(self, kind: Type) -> tuple[int, ...]:
+        known = (kind.shape or ()) if self._first_sizes else ()
+        return tuple(max(first_sizes.at(dim, self._first_sizes) or 1, 1) for dim in known)
 
     def _place(self, table: Table, held: Tensor | None = None, place: int | None = None) -> int:
         data = b"" if held is None else tensors.payload(held)
