@@ -1,6 +1,7 @@
 """`--verify` between every two formats, on ONNX Runtime and TensorFlow."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from gir.cli.main import dispatch
 from gir.io.formats import FORMATS
 
 WEIGHTS = random(3, 4)
+RUNTIMES = {"onnx": "ONNX Runtime", "tf": "TensorFlow", "tflite": "LiteRT"}
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +41,7 @@ def sources(tmp_path_factory):
             builder = tf.saved_model.Builder(paths[f"saved_model{suffix}"])
             builder.add_meta_graph_and_variables(session, ["serve"], signatures, saver=saver)
             builder.save(as_text)
+    Path(paths["tflite"]).write_bytes(tf.lite.TFLiteConverter.from_saved_model(paths["saved_model"]).convert())
     with_values = ["--checkpoint", checkpoint]
     return {name: [path, *with_values * name.startswith("metagraph")] for name, path in paths.items()}
 
@@ -55,7 +58,7 @@ def test_converting(sources, source, target, tmp_path, capsys):
     status, output = job("convert", sources, source, target, tmp_path)
     report = capsys.readouterr().err
     assert status == 0 and output.exists(), report
-    runtimes = dict.fromkeys({"onnx": "ONNX Runtime", "tf": "TensorFlow"}[FORMATS[f].dialect] for f in (source, target))
+    runtimes = dict.fromkeys(RUNTIMES[FORMATS[f].dialect] for f in (source, target))
     assert "the same answers on 3 sample(s)" in report
     assert f"run by {' and '.join(runtimes)}, optimizer off and on" in report
 
@@ -76,8 +79,8 @@ def test_a_fault_in_writing_is_caught(sources, source, target, tmp_path, capsys,
         if written:  # The result is written first, and the original after it.
             return model, notes
         written.append(format.name)
-        for node in [node for node in model.nodes() if node.op_type == "Tanh"]:
-            node.graph.set_op_type(node, "Sin")
+        for node in [node for node in model.nodes() if node.op_type in ("Tanh", "TANH")]:
+            node.graph.set_op_type(node, {"Tanh": "Sin", "TANH": "SIN"}[node.op_type])
         return model, notes
 
     translated, written = saving._translated, []
@@ -103,3 +106,28 @@ def test_two_keys_for_one_tensor_get_one_array(tmp_path):
         x = tf.placeholder(np.float32, [None], name="x")
         tf.saved_model.simple_save(session, str(tmp_path / "saved"), {"a": x, "b": x}, {"y": tf.sin(x)})
     assert gir.verify(tmp_path / "saved", gir.convert(gir.load(tmp_path / "saved"), "onnx"))
+
+
+@pytest.mark.parametrize("source", ["metagraph", "saved_model"])
+def test_the_saver_is_not_run(sources, source, tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    assert job("convert", sources, source, "metagraph", tmp_path)[0] == 0
+    assert not list(here.iterdir())
+
+
+def test_a_signature_that_writes_a_file_is_refused(tmp_path):
+    tf, module = tensorflow(), tensorflow().Module()
+    log = tmp_path / "log"
+
+    @tf.function(input_signature=[tf.TensorSpec([2])])
+    def logged(x):
+        tf.io.write_file(str(log), "ran")
+        return x + 1
+
+    plain = tf.function(lambda x: x + 1, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, str(tmp_path / "m"), {"logged": logged, "plain": plain})
+    with pytest.raises(gir.GirError, match="would write a file"):
+        gir.verify(tmp_path / "m", tmp_path / "m")
+    assert gir.verify(tmp_path / "m", tmp_path / "m", signatures=["plain"])
+    assert not log.exists()
