@@ -11,6 +11,11 @@ IDLE = {"Const", "Constant", "Placeholder"}
 
 
 def operators(path: Path) -> int:
+    if path.suffix == ".tflite":
+        from tensorflow.lite.python import schema_py_generated as schema
+
+        lite = schema.Model.GetRootAs(path.read_bytes())
+        return sum(lite.Subgraphs(index).OperatorsLength() for index in range(lite.SubgraphsLength()))
     if path.suffix != ".onnx":
         graph = runtimes.read_graph_def(path)
         return sum(

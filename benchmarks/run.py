@@ -30,6 +30,7 @@ JOBS = {
         "graphdef": (".pb", ["grappler", "graph_transforms"]),
     },
     "convert": {"saved_model": (".onnx", ["tf2onnx"])},
+    "tflite": {"saved_model": (".tflite", ["tf_lite_converter"]), "onnx": (".tflite", [])},
     "freeze": {"saved_model": (".pb", ["tf_freeze"])},
     "transform": {"graphdef": (".pb", ["graph_transforms"])},
 }

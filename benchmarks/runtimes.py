@@ -17,7 +17,15 @@ def load(path: Path, case: dict[str, Any], optimized: bool = False) -> Callable[
     path = Path(path)
     if path.suffix == ".onnx":
         return _load_onnx(path, case, optimized)
-    return _load_tensorflow(path, case, optimized)
+    return (_load_tflite if path.suffix == ".tflite" else _load_tensorflow)(path, case, optimized)
+
+
+def _load_tflite(path: Path, case: dict[str, Any], optimized: bool) -> Callable[[list[Any]], list[Any]]:
+    import tensorflow as tf
+
+    kernels = tf.lite.experimental.OpResolverType["AUTO" if optimized else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
+    runner = tf.lite.Interpreter(str(path), experimental_op_resolver_type=kernels).get_signature_runner()
+    return lambda feed: [*map(runner(**dict(zip(case["inputs"], feed, strict=True))).get, case["outputs"])]
 
 
 def _load_onnx(path: Path, case: dict[str, Any], optimized: bool) -> Callable[[list[Any]], list[Any]]:

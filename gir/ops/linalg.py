@@ -92,6 +92,7 @@ class MatMul(Product):
 
     def infer(self, a: Value, b: Value) -> Type:
         if self.matrices:
+            require(a.shape != () and b.shape != (), "an operand is a scalar")
             return Type(a.dtype, self._shape(a.shape or unknown_shape(2), b.shape or unknown_shape(2)))
         return Type(a.dtype, None if a.shape is None or b.shape is None else self._shape(a.shape, b.shape))
 

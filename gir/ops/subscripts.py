@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gir import sizes
-from gir.errors import require
+from gir.errors import Misfit, require
 from gir.ir.tensor import Array
 from gir.ir.types import Type, unknown_shape
 from gir.ops import elementwise, vectors
@@ -55,6 +55,8 @@ class Subscript(Movement):
     def placed(self, x: Value) -> list[Placed]:
         """The items that do something. If the rank is unknown, axes after an ellipsis count from the end."""
         kinds = [item.kind for item in self.items]
+        if x.shape is not None and kinds.count(RANGE) + kinds.count(INDEX) > len(x.shape):
+            raise Misfit("it has more subscripts than its operand has axes")
         placed, axis, result_axis = [], 0, 0
         for position, item in enumerate(self.items):
             if item.kind == ELLIPSIS:

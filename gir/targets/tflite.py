@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from gir import sizes
-from gir.ir.node import Node
+from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.targets.kernels import Kernels, operand
 
@@ -113,10 +113,15 @@ def reciprocal_root_of_zero(node: Node) -> bool:
 @kernels.is_misoptimized_as_output(" ".join(_SIZED_BY))
 def empty_and_sized_while_running(node: Node) -> bool:
     """Python's interpreter cannot return such a tensor. It can return a copy, whose size is known beforehand."""
-    is_computed = any(x and x.tensor is None and x.symbolic is None for x in node.inputs[_SIZED_BY[node.op_type]])
-    return is_computed and any(
-        not sizes.differ(sizes.product(x.shape or (0,)), 0) for x in node.outputs if x.shape != ()
-    )
+    if all(x is None or x.tensor is not None or _has_plain_sizes(x) for x in node.inputs[_SIZED_BY[node.op_type]]):
+        return False
+    return any(x.shape is None or not sizes.differ(sizes.product(x.shape), 0) for x in node.outputs)
+
+
+def _has_plain_sizes(x: Value) -> bool:
+    """Whether it only repeats the sizes of tensors, which LiteRT reads before it runs."""
+    free = [] if x.symbolic is None else [dim for dim in x.exact_entries() if isinstance(dim, sizes.Size)]
+    return bool(free) and all(sizes.symbols(dim) == {dim} and sizes.is_made_of_sizes(dim) for dim in free)
 
 
 @kernels.is_fragile("RESHAPE")

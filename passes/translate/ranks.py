@@ -37,7 +37,11 @@ def infer_input_ranks(context: Context) -> None:
         graph.bound = undeclared
 
 
-def _understood(graph: Graph) -> set[tuple[Value, int]]:
-    """The ranks that are known. Knowing more of an input can change or lose one only if that makes no sense."""
+def _understood(graph: Graph) -> set[tuple[Value, int | None]]:
+    """The values that are modelled, and the ranks that are known.
+
+    Knowing more of an input can change or lose one only if that makes no sense.
+    """
     nodes = (node for node in graph.sorted() if not isinstance(node.op, Opaque) and not node.gated)
-    return {(value, value.rank) for node in nodes for value in node.outputs if value.shape is not None}
+    values = [value for node in nodes for value in node.outputs]
+    return {(value, None) for value in values} | {(value, value.rank) for value in values if value.shape is not None}

@@ -15,10 +15,12 @@ from gir.ir.traversal import needed_for
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
+from gir.ops.elementwise import Erf, Gelu
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
+from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
@@ -27,6 +29,7 @@ from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
+from gir.targets import Target
 
 
 class Translator:
@@ -38,6 +41,7 @@ class Translator:
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._tables = Tables()
+        self._lacks_erf = not Target(target.dialect.name).has(Erf)
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -111,6 +115,8 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
+        if self._lacks_erf and (x := gelu_argument(node)) is not None and x in mapped:
+            return [edit(Gelu, mapped[x])]  # No rule could tell it once the error function is spelled out.
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)

@@ -27,6 +27,12 @@ from gir.rewrite.builder import Builder
 
 _NOTES = frozenset({tensors.NOTED, operators.NOTED, HOME})
 _OF_PORTS = frozenset({INPUT_LEVELS, OUTPUT_LEVELS, OUTPUT_DTYPES})
+# The operators whose shape rules need a rank, with the input whose element type they pass on.
+_KEEP_DTYPE = {"SPLIT": 1} | dict.fromkeys(
+    """STRIDED_SLICE SLICE GATHER GATHER_ND CONCATENATION PACK UNPACK SPLIT_V SQUEEZE EXPAND_DIMS RESHAPE TILE PAD PADV2
+    MIRROR_PAD TRANSPOSE""".split(),
+    0,
+)
 # Metadata that changes how the model is run.
 _WORKING_METADATA = (RUNTIME_VERSION, "reduced_precision_support", "OfflineMemoryAllocation", "COMPRESSION_METADATA")
 
@@ -94,7 +100,9 @@ class TFLite(Dialect):
     def result_types(self, node: Node) -> list[Type]:
         if node.domain == STRUCTURAL and tensors.NOTED in node.attrs:
             return [tensors.declared_type(table) for table in node.attrs[tensors.NOTED]]
-        declared = (tensors.entry(node, OUTPUT_DTYPES, value.index, dtypes.unknown) for value in node.outputs)
+        data = next(iter(node.inputs[_KEEP_DTYPE[node.op_type] :]), None) if node.op_type in _KEEP_DTYPE else None
+        own = data.dtype if data and not node.domain else dtypes.unknown
+        declared = (tensors.entry(node, OUTPUT_DTYPES, value.index, own) for value in node.outputs)
         return list(map(tensors.plain_type, declared))
 
     def make_node(

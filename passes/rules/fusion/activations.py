@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from typing import TypeAlias
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
 
 from gir.errors import Decline, require
 from gir.ir.node import Node, Value
@@ -108,28 +109,54 @@ def _argument_of(gate: Value) -> Value | None:
     return None
 
 
-@activations.rule(any_of((Mul, Div), any_of((Add, Sub, Mul, Div, *_GATES), ...), "_"))
-def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
-    if (gate := _gate_below(node)) is None or not gate.dtype.is_float:
-        return None
-    if (x := _argument_of(gate)) is None:
-        return None
-    expansion = _Expansion()
-    outer, inner = expansion.of_node(node), expansion.of(gate.node.operands[0])
-    if not keeps_shape(x, *expansion.constants):
-        return None
+class _Gated(NamedTuple):
+    """A polynomial in x and a gate, whose argument is a polynomial in x."""
 
-    def spells(outside: dict[int, float], inside: dict[int, float] | None = None) -> bool:
+    x: Value
+    gate: Value
+    outer: Polynomial
+    inner: Polynomial
+
+    @staticmethod
+    def at(node: Node) -> _Gated | None:
+        if (gate := _gate_below(node)) is None or not gate.dtype.is_float or (x := _argument_of(gate)) is None:
+            return None
+        expansion = _Expansion()
+        outer, inner = expansion.of_node(node), expansion.of(gate.node.operands[0])
+        return _Gated(x, gate, outer, inner) if keeps_shape(x, *expansion.constants) else None
+
+    def spells(self, outside: dict[int, float], inside: dict[int, float] | None = None) -> bool:
+        x, gate, outer, inner = self
         return _has_terms(outer, x, outside, gate) and (inside is None or _has_terms(inner, x, inside))
 
-    root_half, root_two_over_pi = math.sqrt(0.5), math.sqrt(2 / math.pi)
+    def gelu_sign(self) -> int:
+        """If it is an exact Gelu, the sign of x within the gate; otherwise 0."""
+        ways = {Erf: [({0: 0.5, 1: 0.5}, 1), ({0: 0.5, 1: -0.5}, -1)], Erfc: [({1: 0.5}, -1)]}
+        found = ways.get(type(self.gate.op), ())
+        return next((sign for outside, sign in found if self.spells(outside, {1: sign * math.sqrt(0.5)})), 0)
+
+
+def gelu_argument(node: Node) -> Value | None:
+    """The x of which this node is a Gelu that is spelled with the error function."""
+    with suppress(Decline):
+        if isinstance(node.op, Mul | Div) and (gated := _Gated.at(node)) and gated.gelu_sign():
+            return gated.x
+    return None
+
+
+@activations.rule(any_of((Mul, Div), any_of((Add, Sub, Mul, Div, *_GATES), ...), "_"))
+def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
+    if (gated := _Gated.at(node)) is None:
+        return None
+    (x, gate, _, inner), spells = gated, gated.spells
+    root_two_over_pi = math.sqrt(2 / math.pi)
     match gate.op:
-        case Erf() if spells({0: 0.5, 1: 0.5}, {1: root_half}):
-            is_misspelled = b.dialect.kernels.knows_gelu_by_its_spelling and not _halves_first(node, x, gate)
+        case Erf() if sign := gated.gelu_sign():
+            is_misspelled = sign < 0 or (
+                b.dialect.kernels.knows_gelu_by_its_spelling and not _halves_first(node, x, gate)
+            )
             return _operator_or_usual_spelling(b, ops.Gelu(), x) if is_misspelled else b(ops.Gelu, x)
-        case Erf() if spells({0: 0.5, 1: -0.5}, {1: -root_half}):
-            return _operator_or_usual_spelling(b, ops.Gelu(), x)
-        case Erfc() if spells({1: 0.5}, {1: -root_half}):
+        case Erfc() if gated.gelu_sign():
             return b(ops.Gelu, x) if b.target.has(Erfc) else _operator_or_usual_spelling(b, ops.Gelu(), x)
         case Tanh() if spells({0: 0.5, 1: 0.5}, {1: root_two_over_pi, 3: root_two_over_pi * ops.GELU_CUBIC}):
             return b(ops.Gelu(approximate=True), x)

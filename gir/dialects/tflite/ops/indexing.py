@@ -72,6 +72,11 @@ def _along_axis(b: Builder, op: Op, x: Value, axis: int, *others: Value | None) 
 
 @tflite.emits(Slice, Subscript)
 def _emit_strided_slice(b: Builder, op: Slice | Subscript, x: Value, starts: Value, stops: Value) -> Value:
+    if stops.tensor is not None and 0 in stops.ints():  # XNNPACK takes a stop of 0 for the end.
+        steps = op.steps if isinstance(op, Slice) else [item.step * item.has_stop for item in op.items]
+        pairs = zip(stops.ints(), steps, strict=True)
+        stops = b.constant([-sizes.MAX_SIZE if stop == 0 < step else stop for stop, step in pairs])
+
     def narrow(bound: Value) -> Value:
         if bound.tensor is not None or bound.dtype is dtypes.int32:
             return bound

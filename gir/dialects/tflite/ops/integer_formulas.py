@@ -29,9 +29,10 @@ def _floor_quotient(x: Any, y: Any) -> Any:
 
     first = (ratio(x) * _SHORT).astype(np.int64)
     rest = x - first * y
-    rest = rest - rest % y
+    rounds_down = _is_inexact_and_negative(rest, y).astype(np.int64)
+    rest = rest - rest % y + rounds_down * y  # The multiple toward zero, since the other may overflow.
     second = ratio(rest).astype(np.int64)
-    return first + second + np.rint(ratio(rest - second * y)).astype(np.int64)
+    return first + second + np.rint(ratio(rest - second * y)).astype(np.int64) - rounds_down
 
 
 def _is_inexact_and_negative(x: Any, y: Any) -> Any:
@@ -55,6 +56,7 @@ _OF_INT64: dict[type[ops.Elementwise], Callable[..., Any]] = {
     ops.FloorDiv: _floor_quotient,
     ops.Div: lambda x, y: x // y + _is_inexact_and_negative(x, y).astype(np.int64),
     ops.Pow: _power,
+    ops.SquaredDifference: lambda x, y: (x - y) * (x - y),
 }
 
 

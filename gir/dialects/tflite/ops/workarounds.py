@@ -10,15 +10,32 @@ from gir import dtypes
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.ops.integer_formulas import in_int64
 from gir.dialects.tflite.ops.shapes import holds_sizes, int32, merged
+from gir.dtypes import DType
 from gir.errors import Decline, Lacking, require
 from gir.ir import inference
 from gir.ir.node import Node, Value
 from gir.ir.types import pad_rank
 from gir.ops import vectors
-from gir.ops.elementwise import Elementwise, Pow, SquaredDifference, as_dtype, holds_all
+from gir.ops.base import Op
+from gir.ops.elementwise import (
+    Add,
+    Bitcast,
+    Cast,
+    Elementwise,
+    Equal,
+    Mul,
+    NotEqual,
+    Pow,
+    SquaredDifference,
+    Sub,
+    Where,
+    as_dtype,
+    holds_all,
+)
 from gir.ops.linalg import MatMul
+from gir.ops.movement import Movement
 from gir.ops.reduction import Extreme
-from gir.ops.shapes import BroadcastShapes, Expand, Transpose
+from gir.ops.shapes import BroadcastShapes, Expand, Fill, Transpose
 from gir.rewrite.builder import Builder
 from gir.targets.tflite import DATA_AT, RANKS, TYPES
 
@@ -35,6 +52,8 @@ def _in_another_type(b: Builder, node: Node) -> Value:
         return as_dtype(b, b(op, *(int32(b, x) for x in inputs)), own)
     if own is dtypes.uint32 and isinstance(op, Elementwise) and node.op_type != "BITWISE_XOR" and not wider:
         return as_dtype(b, b(op, *(as_dtype(b, x, dtypes.int64) for x in inputs)), own)
+    if own in (dtypes.uint64, dtypes.float64) and _ignores_meaning(op, own):
+        return _as_int64(b, node, own)
     # The extreme of no integers depends on their type.
     if (
         not wider
@@ -45,6 +64,29 @@ def _in_another_type(b: Builder, node: Node) -> Value:
         raise Lacking(op.name, own)
     widened = [x and (as_dtype(b, x, wider[0]) if x.dtype is own else x) for x in node.inputs]
     return as_dtype(b, b.native_node(node.op_type, widened, node.attrs).output, node.output.dtype)
+
+
+def _ignores_meaning(op: Op, dtype: DType) -> bool:
+    """Whether it does the same to any integers with the same bits."""
+    if isinstance(op, Cast):
+        return dtype.is_integer and not op.dtype.is_float
+    return isinstance(op, Movement | Where | Fill) or (
+        dtype.is_integer and isinstance(op, Add | Sub | Mul | Equal | NotEqual)
+    )
+
+
+def _as_int64(b: Builder, node: Node, own: DType) -> Value:
+    require(len(node.outputs) == 1, f"TFLite cannot split {own}")
+    operands = [x and (b(Bitcast(dtypes.int64), x) if x.dtype is own else x) for x in node.inputs]
+    result = b.native_node(node.op_type, operands, node.attrs).output
+    return b(Bitcast(own), result) if node.output.dtype is own and result.dtype is not own else result
+
+
+@tflite.works_around("result_of_cast")
+def _cast_to_uint64(b: Builder, node: Node) -> Value:
+    (x,), wanted = node.operands, node.output.dtype
+    require(wanted is dtypes.uint64 and not x.dtype.is_float, f"TFLite cannot cast {x.dtype} to {wanted}")
+    return b(Bitcast(wanted), as_dtype(b, x, dtypes.int64))
 
 
 @tflite.works_around("unlike_operands")
