@@ -8,7 +8,6 @@ from typing import Any
 
 from gir import dialects, dtypes
 from gir.api.conversion.interface import Interface, interface_of, renamed, types_by_place, with_one_signature
-from gir.api.conversion.translation import translate
 from gir.api.loading import use_checkpoint
 from gir.api.optimize import Job
 from gir.dialects.base import Dialect
@@ -19,6 +18,7 @@ from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
 from gir.ops.quantization import Dequantize
 from gir.ops.quantized import Quantized
+from gir.ops.sources import Input
 from gir.ops.state import Variable
 from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
@@ -82,6 +82,8 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
     job = job._replace(options=options, trace=trace)
     if target.dialect == model.dialect.name:
         return model, _within_framework(model, job)
+    from gir.api.conversion.translation import translate
+
     dialect = dialects.named(target.dialect)
     if options.opset is not None and not (dialect.has_opsets and OLDEST_OPSET <= options.opset <= NEWEST_OPSET):
         raise GirError(
@@ -99,6 +101,9 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"{', '.join(map(repr, rankless))} may have any rank, which {dialect.kernels.runtime} accepts and "
             f"{dialect.title}'s checker does not; --input-shape declares one"
         )
+    optional = [name for name, value in interface.inputs.items() if isinstance(value.op, Input) and value.node.operands]
+    if optional and not dialect.kernels.takes_defaults:
+        before.notes.append(f"{listed(optional)} must be fed, since {dialect.title} has no defaults")
     result = translate(model, interface, dialect, options.opset, before)
     result.format, result.sources = target.name, model.sources
     options = options._replace(
@@ -148,7 +153,9 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     has_flow = model.dialect.back_edge_op_types and any(
         node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph
     )
-    lacks_ranks = target.needs_ranks and any(value.shape is None for value in model.graph.inputs)
+    lacks_ranks = (target.needs_ranks or target.kernels.plans_ahead) and any(
+        value.shape is None for value in model.graph.inputs
+    )
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
     if any(isinstance(node.op, Variable) for node in model.graph):

@@ -228,7 +228,7 @@ def _checked(options: Options) -> Options:
         from gir.targets import devices
 
         devices.load(options.device)
-    if options.skip:
+    if not all(map(registry.is_known, options.skip)):
         passes = registry.all_passes()
         known = [*passes, *(rule.name for each in passes.values() if isinstance(each, Rules) for rule in each.rules)]
         for name in options.skip:
@@ -271,6 +271,7 @@ def _checking_sizes(model: Model, after_each: Hook | None) -> Hook:
 
 
 def _refuse_unheeded(context: Context, steps: Sequence[Step]) -> None:
+    steps = sorted(steps, key=lambda step: step.when is not None)  # Asking a step imports it, so first those that run.
     for option, usual in _HEEDED_BY.items():
         if getattr(context.options, option):
             is_skipped = usual == "strip_debug" and not context.runs(usual)

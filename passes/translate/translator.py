@@ -15,11 +15,13 @@ from gir.ir.traversal import needed_for
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
+from gir.ops.elementwise import Erf, Gelu
 from gir.ops.lists import ListOf, NewList
 from gir.ops.quantized import Quantized
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
+from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
@@ -29,6 +31,7 @@ from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
+from gir.targets import Target
 
 
 class Translator:
@@ -41,6 +44,7 @@ class Translator:
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._tables = Tables()
         self._spelling = Spelling() if Quantized in target.dialect.emitters else None
+        self._lacks_erf = not Target(target.dialect.name).has(Erf)
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -65,7 +69,7 @@ class Translator:
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
         for name, value in outputs.items():
             if name not in aliases:
-                edit.add_output(mapped[value], name)
+                edit.add_output(_shielded(edit, mapped[value]), name)
         edit.commit()
         graph = self.target.graph
         made = iter(graph.outputs)
@@ -114,6 +118,8 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
+        if self._lacks_erf and (x := gelu_argument(node)) is not None and x in mapped:
+            return [edit(Gelu, mapped[x])]  # No rule could tell it once the error function is spelled out.
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         if self._spelling and (results := self._spelling.results(edit, node, operands)):
@@ -158,6 +164,11 @@ def _input(edit: Edit, name: str, value: Value) -> Value:
     new.node.annotations = value.node.annotations
     edit.keep(new, name)
     return new
+
+
+def _shielded(edit: Edit, value: Value) -> Value:
+    is_made = value.tensor is None
+    return edit(Identity, value) if is_made and edit.dialect.kernels.needs_shield(value.node) else value
 
 
 def _known_as(new: Value, old: Value) -> Value:
