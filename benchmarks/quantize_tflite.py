@@ -2,8 +2,8 @@
 
     python benchmarks/quantize_tflite.py FOLDER [OPTIONS OF gir quantize]
 
-FOLDER has model.onnx, and .npz samples in calibration/ and trial/. The converter is given gir's SavedModel of the
-model, and its result is kept in FOLDER/peers. Times are processor times on one thread, with XNNPACK.
+FOLDER has model.onnx, and .npz samples of one size in calibration/ and trial/. The converter is given gir's SavedModel
+of the model, and its result is kept in FOLDER/peers. Times are processor times on one thread, with XNNPACK.
 """
 
 import subprocess
@@ -48,13 +48,15 @@ def answers(run: Callable[[dict[str, Any]], Any], trial: list[dict[str, Any]]) -
 def main(folder: Path, options: list[str], scratch: Path) -> None:
     model, trial = folder / "model.onnx", samples(folder / "trial")
     peer = folder / "peers" / "tensorflow.tflite"
+    files = {"float": scratch / "float.tflite", "TensorFlow": peer, "gir": scratch / "gir.tflite"}
+    sizes = [f"--input-shape={name}={','.join(map(str, x.shape))}" for name, x in trial[0].items()]
+    gir("convert", model, "-o", files["float"], "-q", *sizes)
     if not peer.exists():
-        gir("convert", model, "-o", scratch / "saved", "-q")
+        # This way pools are padded with zeros. The converter would pad with the least float, and calibrate on that.
+        gir("convert", files["float"], "-o", scratch / "saved", "-q")
         peer.parent.mkdir(exist_ok=True)
         peer.write_bytes(convert_with_tensorflow(scratch / "saved", samples(folder / "calibration")))
-    files = {"float": scratch / "float.tflite", "TensorFlow": peer, "gir": scratch / "gir.tflite"}
-    gir("convert", model, "-o", files["float"], "-q")
-    gir("quantize", model, "-o", files["gir"], "--data", folder / "calibration", *options)
+    gir("quantize", model, "-o", files["gir"], "--data", folder / "calibration", *sizes, *options)
 
     runs = {name: load(path) for name, path in files.items()}
     wanted = answers(runs["float"], trial)

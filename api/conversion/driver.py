@@ -25,7 +25,6 @@ from gir.passes.manager.context import Context
 from gir.passes.manager.pipeline import Pipeline, Report, Step
 from gir.passes.rules.cleanup.debugging import strip_debug
 from gir.passes.standard import OPTIMIZE
-from gir.passes.translate.integers import prescribes_integers
 from gir.rewrite.trace import Trace
 from gir.text import listed
 
@@ -185,6 +184,8 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
 
 
 def _with_integer_operators(source: Model, result: Model, options: Options, report: Report) -> Report:
+    from gir.passes.translate.integers import prescribes_integers
+
     if prescribes_integers(source) and not options.fast_math:
         report.notes.append(
             f"the integer operators compute in float, since {result.dialect.kernels.runtime}'s kernels may round to "

@@ -14,6 +14,7 @@ from gir.evaluate.folding import GROWTH_ALLOWANCE
 from gir.ir.node import Node, Value
 from gir.ops.base import Op, Perm, Role
 from gir.ops.quantization import Dequantize, Quantize
+from gir.ops.quantized import Quantized
 from gir.ops.shapes import inverse
 from gir.ops.sources import Input
 from gir.passes.layout import mincut
@@ -184,7 +185,8 @@ class Region:
             else:
                 taken += (now, -1, 0), (now, -1, 1)
         operator = Cost(operators=1)
-        if _serves_quantization(web):
+        # A target with integer operators of its own gets them whatever lies between.
+        if _serves_quantization(web) and Quantized not in web.root.node.graph.dialect.emitters:
             operator = Cost(operators=1, parted=1) if len(present) == 1 else Cost(operators=1, left_parted=1)
         yield from _shared(taken if web.root.node in self._index else _after_merging(web, taken), operator)
         copy = Cost(bytes=nominal_bytes(web.root, len(web.arrangements[web.root])))

@@ -141,6 +141,9 @@ def _data(node: Node) -> list[Value]:
 
 def _picked(b: Edit, node: Node, integers: dict[Value, Value], levels: Levels) -> list[Value]:
     operands = [Stored(integers[x], levels) if x in integers else x for x in node.operands]
+    value = integers.get(node.operands[2]) if isinstance(node.op, Pad) and len(operands) > 2 else None
+    if value is not None and value.tensor is not None and value.item() == levels.grid[1]:
+        del operands[2]  # Delegates pad only with zeros.
     if isinstance(node.op, ArgExtreme):
         return compute(b, node.op, operands, [None], [node.output.dtype])
     dtype, count = next(iter(integers.values())).dtype, len(node.outputs)

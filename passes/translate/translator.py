@@ -25,7 +25,6 @@ from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
-from gir.passes.translate.integers import Spelling
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.tables import Tables
@@ -43,7 +42,11 @@ class Translator:
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._tables = Tables()
-        self._spelling = Spelling() if Quantized in target.dialect.emitters else None
+        self._spelling = None
+        if Quantized in target.dialect.emitters:
+            from gir.passes.translate.integers import Spelling
+
+            self._spelling = Spelling()
         self._lacks_erf = not Target(target.dialect.name).has(Erf)
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:

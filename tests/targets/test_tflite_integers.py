@@ -64,7 +64,8 @@ BUILDERS = [
     lambda b, x, k: b(ops.Pad("reflect"), x, [[1, 0]] * x.rank),
     lambda b, x, k: b(ops.Tile, x, [2] * x.rank),
     lambda b, x, k: b(ops.Gather(1), x, [1, 3]),
-    lambda b, x, k: b(ops.Window, x, [1] * x.rank, [1] * x.rank),
+    lambda b, x, k: b.native("SLICE", x, *np.ones((2, x.rank), np.int32)),
+    lambda b, x, k: b.native("REVERSE_V2", x, np.int32([1])),
     lambda b, x, k: b(ops.Slice((1,), (2,)), x, [0], [4]),
     lambda b, x, k: b(ops.Transpose(tuple(range(x.rank))[::-1]), x),
     lambda b, x, k: b(ops.Expand, x, [2] + [1] * x.rank),
@@ -104,7 +105,7 @@ def test_what_is_allowed_runs():
             if apart not in (0, 1):
                 failed.append((*fused - {"QUANTIZE"}, dtype, rank, grid, xnnpack, apart))
     assert not failed, "\n".join(map(str, failed))
-    assert OP_TYPES - tried <= {"SQUEEZE", "EXPAND_DIMS", "REVERSE_V2"}, OP_TYPES - tried
+    assert OP_TYPES - tried <= {"SQUEEZE", "EXPAND_DIMS", "SLICE", "REVERSE_V2"}  # These are written as others.
 
 
 HALF, QUARTER = litert.levels(0.5), litert.levels(0.25)
@@ -122,7 +123,7 @@ MATRIX = "int8[2,2] [1, 2, 3, 4]"
         ("LOGISTIC(x)", "", HALF, litert.levels(1 / 64), "a scale of its own"),
         ("FLOOR(x)", "", HALF, QUARTER, "has no FLOOR for int8"),
         ("MUL(x, x)", "", f"{litert.levels(0.5, 0.25, axis=3)}, {HALF}", HALF, "one scale for all"),
-        (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {litert.levels(0.5, zero=3)}", HALF, "no zero point"),
+        (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {litert.levels(0.5, zero=30)}", HALF, "no zero point"),
         (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {litert.levels(0.5, 0.1, axis=1)}", HALF, "each output"),
         (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {HALF}", litert.levels(1e-4), "too fine"),
     ],

@@ -79,6 +79,7 @@ def test_qdq(dtype, by_channel):
     result, notes = converted(original := network(dtype, by_channel))
     assert in_float(result) == ["DEQUANTIZE"] and not notes
     assert not {"RELU", "RELU6"} & result.operator_counts().keys()
+    assert result.operator_counts()["TRANSPOSE"] == 1
     assert not [node for node in result.graph if node.output.dtype.name == "uint8"]
     assert_near(original, result, random(3, 3, 13, 13), 0.03)
     again = gir.load(gir.to_bytes(result))
@@ -151,7 +152,7 @@ def test_fake_quantization():
         x = tf.nn.depthwise_conv2d(x, fake.fake_quant_with_min_max_args(k, -1, 1, narrow_range=True), [1] * 4, "SAME")
         return fake.fake_quant_with_min_max_args(x, -6, 6)
 
-    result, _ = converted(gir.load(call.get_concrete_function().graph.as_graph_def()))
+    result, _ = converted(gir.load(call.get_concrete_function().graph.as_graph_def()), outputs=["Identity"])
     assert in_float(result) == ["DEQUANTIZE"]
     x = random(2, 9, 9, 3)
     for xnnpack in (False, True):

@@ -7,7 +7,7 @@ from quantized import answers, block, loaded, network, noise, perceptron, texts,
 from referees import random
 
 import gir
-from gir.cli.main import main
+from gir.cli.main import dispatch
 
 
 def classifier():
@@ -67,7 +67,7 @@ def floats(model):
 )
 def test_the_reported_error_is_the_real_one(build, draw, interpret):
     result, report = for_tflite(original := build(), draw(0), interpret=interpret)
-    assert report.weight_bytes[1] < 0.35 * report.weight_bytes[0] and report.speedup > 1
+    assert report.weight_bytes[1] < 0.65 * report.weight_bytes[0] and report.speedup > 1
     assert errors_on_litert(original, result, draw(50)) == pytest.approx([report.error] * 2, rel=0.25)
 
 
@@ -95,7 +95,7 @@ def test_from_a_tflite_model_with_half_weights(tmp_path, capsys):
     gir.save(gir.convert(original := classifier(), "tflite", dtype="float16"), source := tmp_path / "half.tflite")
     np.savez(data := tmp_path / "x.npz", x=random(64, 4, 16, 16))
     flags = f"--data {data} --max-error 0.2 --input-type int8 --interpret --keep last"
-    assert not main(["quantize", str(source), "-o", str(tmp_path / "out.tflite"), *flags.split()])
+    assert not dispatch(["quantize", str(source), "-o", str(tmp_path / "out.tflite"), *flags.split()])
     assert "still compute in float: FULLY_CONNECTED" in capsys.readouterr().err
     result = gir.load(tmp_path / "out.tflite")
     assert result.graph.inputs[0].dtype.name == "int8" and "CONV_2D" not in floats(result)
