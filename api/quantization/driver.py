@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gir.api.conversion.driver import optimize_for
 from gir.api.conversion.interface import interface_of
 from gir.api.optimize import Job
-from gir.api.quantization.error import Reference
+from gir.api.quantization.error import Error, Reference
 from gir.api.quantization.report import Quantization
 from gir.api.quantization.runtimes import deployed_answers, foreign_for
 from gir.api.quantization.samples import Data, Sample, blame, held_out, made_up_samples, read_samples
@@ -119,13 +119,18 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     # A CPU's runtime would hide the rounding of 16-bit floats, and stand in badly for another device's.
     is_deployed = installed.is_real and scheme is not None and scheme.is_the_runtimes
 
-    def answer(candidate: Model) -> Iterable[Sequence[Any]]:
+    def answer(candidate: Model, optimized: bool) -> Iterable[Sequence[Any]]:
         feeds = _loaded(held or fitted, progress, "measuring the error")
         if is_deployed:
-            return deployed_answers(installed, candidate, feeds)
+            return deployed_answers(installed, candidate, feeds, optimized)
         return Runner(candidate, foreign, scheme.rounds_data_in_blocks if scheme else 0).answers(feeds)
 
-    plan, result, errors = best_within(budget, planner, reference, answer)
+    def measure(candidate: Model) -> list[Error]:
+        """Integer operators that are in the file also run on the plain kernels, which round in another way."""
+        ways = (True, False) if is_deployed and scheme and scheme.has_operators else (True,)
+        return [*map(max, zip(*(reference.errors(answer(candidate, way)) for way in ways), strict=True))]
+
+    plan, result, errors = best_within(budget, planner, measure)
     forms, count = planner.forms(plan), len(held or fitted)
     if all(form is Form.FLOAT for form in forms.values()):
         notes.append("no layer gains from fewer bits, so the result is only optimized")

@@ -18,12 +18,14 @@ from gir.ir.node import Node
 from gir.passes.quantize.running import Feeds, Foreign
 
 
-def deployed_answers(runtime: type[Runtime], model: Model, samples: Iterable[Feeds]) -> Iterator[list[Any]]:
-    """With the runtime's optimizer on, since that changes the arithmetic."""
+def deployed_answers(
+    runtime: type[Runtime], model: Model, samples: Iterable[Feeds], optimized: bool
+) -> Iterator[list[Any]]:
+    """The runtime's optimizer changes the arithmetic."""
     graph = model.graph
     outputs = [pin.value for pin in graph.outputs]
     try:
-        with runtime(model, graph.inputs, outputs) as ready, ready.session(optimized=True) as session:
+        with runtime(model, graph.inputs, outputs) as ready, ready.session(optimized) as session:
             for sample in samples:
                 yield session.run({graph.value(name): x for name, x in sample.items()}, outputs)
     except RunError as error:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from gir.api.quantization.error import Error, Reference
+from gir.api.quantization.error import Error
 from gir.errors import GirError
 from gir.ir.model import Model
 from gir.passes.quantize.planning import Planner
@@ -23,9 +23,7 @@ class Trial(NamedTuple):
     errors: list[Error]
 
 
-def best_within(
-    budget: float | None, planner: Planner, reference: Reference, answer: Callable[[Model], Iterable[Sequence[Any]]]
-) -> Trial:
+def best_within(budget: float | None, planner: Planner, measure: Callable[[Model], list[Error]]) -> Trial:
     """Each trial shows by how much the harms were misjudged, and so what the next may expect to do."""
     limit = math.inf if budget is None else budget
     best: Trial | None = None
@@ -37,7 +35,7 @@ def best_within(
         if plan in tried or (best and not _is_worth_trying(missed or plan, best.plan, count)):
             break
         tried.append(plan)
-        errors = reference.errors(answer(model := planner.write(plan)))
+        errors = measure(model := planner.write(plan))
         if not math.isfinite(reached := max((error.bound for error in errors), default=0)):
             missed, allowed = plan, plan.harm / 10
             continue

@@ -68,9 +68,7 @@ class Scheme:
     # In a product with quantized weights alone, the runtime rounds the data to int8 in blocks of this size, or not.
     rounds_data_in_blocks: ClassVar[int] = 0
     has_blocks: ClassVar[bool] = True  # Weights may have a scale for each block of a column.
-    has_operators: ClassVar[bool] = (
-        False  # Its files hold `Quantized` operators, which other runtimes make of QDQ.
-    )
+    has_operators: ClassVar[bool] = False  # Its files hold `Quantized` operators, which other runtimes make of QDQ.
     opsets: ClassVar[tuple[int, int]] = (0, 0)  # The first with a scale for each channel, and for each block.
 
     element_time: float = 45  # To read and write one float.

@@ -6,11 +6,14 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 
 from gir import dtypes
 from gir.ir.node import Node
+from gir.ir.traversal import reach
 from gir.ops.padding import Pad
 from gir.ops.quantized import Levels, Quantized
+from gir.ops.reduction import ReduceMean
 from gir.targets.devices import Profile
 from gir.targets.integers import Form, Scheme, Work
 
@@ -44,6 +47,8 @@ def objection(op_type: str, op: Quantized, types: list[dtypes.DType], ranks: lis
     allowed = {dtypes.int8} if op_type in _ONLY_SIGNED else {dtypes.int8, dtypes.uint8}
     if op_type not in OP_TYPES or not kinds <= allowed or (len(kinds) > 1 and op_type != "QUANTIZE"):
         return f"LiteRT has no {op_type} for {' and '.join(sorted(map(str, kinds)))}"
+    if op_type == "MEAN" and ranks[0] == 4 and op.op == ReduceMean((1, 2), True):
+        return "LiteRT's plain kernel for the mean of an image truncates its zero point"
     if max(ranks) > _RANKS.get(op_type, math.inf):
         return f"LiteRT has no integer {op_type} for so many axes"
     if any(levels.scale.size > 1 for levels in (*(given[:1] if op_type in _LAYERS else given), *results)):
@@ -77,6 +82,7 @@ _DEPTHWISE_SLOWDOWN = {Form.FLOAT: 4.0, Form.WEIGHTS: 4.0, Form.INTEGER: 3.0}
 _DELEGATED = """ADD SUB MUL CONCATENATION MAX_POOL_2D MEAN SUM LOGISTIC TANH LEAKY_RELU ELU PAD RESHAPE TRANSPOSE SLICE
     STRIDED_SLICE RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_MATMUL RELU RELU6"""
 _DELEGATED_TIME, _PLAIN_TIME = 15, 100
+_HEAD_NODES = 16
 
 
 def scheme(profile: Profile | None) -> Scheme:
@@ -118,6 +124,8 @@ class LiteRT(Scheme):
         times = super().other_times(node, elements)
         if node.op_type not in OP_TYPES or node.op_type in _LAYERS or _pads_with_a_number(node):
             return times
+        if _is_last_mean(node) and not self.is_whole:
+            return times
         each = _DELEGATED_TIME if node.op_type in _DELEGATED.split() else _PLAIN_TIME
         integer = {Form.INTEGER: 0 if node.op.keeps_bytes else self.node_time + elements * each}
         return integer if self.is_whole else times | integer
@@ -130,6 +138,11 @@ class LiteRT(Scheme):
 
     def shares_grid(self, node: Node) -> bool:
         return node.op_type in _JOINING.split()
+
+
+def _is_last_mean(node: Node) -> bool:
+    """The plain kernel rounds twice, which raises all channels alike, and a classifier's last layer adds that up."""
+    return node.op_type == "MEAN" and len([*islice(reach([node], Node.successors), _HEAD_NODES)]) < _HEAD_NODES
 
 
 def _pads_with_a_number(node: Node) -> bool:

@@ -29,9 +29,9 @@ from gir.ops.padding import BatchBlocks, DepthBlocks, Pad
 from gir.ops.pooling import MaxPool
 from gir.ops.quantization import Dequantize, Quantize
 from gir.ops.quantized import Levels, Quantized
-from gir.ops.reduction import ArgExtreme, Extreme
+from gir.ops.reduction import ArgExtreme, Extreme, Reduction
 from gir.ops.resize import Resize
-from gir.ops.shapes import Reshaping, Transpose
+from gir.ops.shapes import Reshaping, Transpose, Unsqueeze
 from gir.passes.fuse import fuse_kernels
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
@@ -39,6 +39,7 @@ from gir.passes.prune import remove_unneeded
 from gir.passes.quantize.stored import BYTES, Stored, StoredLayer, compute, has_stored_weights, levels_at, real_constant
 from gir.passes.rules.algebra.clipping import clipping
 from gir.passes.rules.cleanup.duplicates import merge_duplicates
+from gir.passes.rules.shapes.reshapes import simplify_reshapes
 from gir.rewrite.edit import Edit
 from gir.rewrite.patterns import wildcard
 from gir.rewrite.rules import Rule
@@ -90,6 +91,7 @@ def fuse_integers(context: Context) -> None:
     fuse_kernels(context)
     fusing = Rule(Quantize.of(computed, ...), fuse_integer_kernel)
     context.rewrite(merge_duplicates, _requantize, clipping, fusing, _hoist, _sink, _activate_hybrid)
+    context.rewrite(simplify_reshapes)
     remove_unneeded(model)
     _note_float_layers(context, reasons)
 
@@ -266,7 +268,14 @@ def _kernel(b: Edit, node: Node, levels: Levels, dtype: DType) -> Stored:
         own = Levels.of(*fixed).retyped(scheme.activations, dtype)
     is_near = b.options.fast_math and levels.grid[0] >= _FINEST * own.grid[0]
     require(own.grid == levels.grid or is_near, "its kernel dictates another scale")
-    result = Stored(compute(b, node.op, operands, [own], [dtype])[0], own)
+    try:
+        result = Stored(compute(b, node.op, operands, [own], [dtype])[0], own)
+    except Decline:
+        if not (isinstance(op, Reduction) and op.keepdims):
+            raise
+        # Without the axes it may have another kernel.
+        reduced = Stored(compute(b, op.replace(keepdims=False), operands, [own], [dtype])[0], own)
+        result = Stored(compute(b, Unsqueeze(tuple(op.axes_for(data[0].rank))), [reduced], [own], [dtype])[0], own)
     return Stored(result.requantized(b, levels, dtype), levels)
 
 

@@ -34,7 +34,7 @@ BUILDERS = [
     *(lambda b, x, k, name=name: b(getattr(ops, name), x) for name in UNARY.split()),
     *(
         lambda b, x, k, name=name: b(getattr(ops, name), x, k)
-        for name in "Add Sub Mul Maximum Minimum SquaredDifference PRelu MatMul".split()
+        for name in ["Add", "Sub", "Mul", "Maximum", "Minimum", "SquaredDifference", "PRelu", "MatMul"]
     ),
     *(lambda b, x, k, op=op: b(op, x, k) for op in (ops.Concat(0), ops.Stack(1))),
     *(lambda b, x, k, bounds=bounds: b(ops.Clip, x, *bounds) for bounds in ((0, 6), (-1, 1), (0, 1))),
@@ -109,7 +109,9 @@ def test_what_is_allowed_runs():
 
 
 HALF, QUARTER = litert.levels(0.5), litert.levels(0.25)
-POOL = 'padding="VALID", stride_h=1, stride_w=1, filter_height=1, filter_width=1,'
+STRIDES = 'padding="VALID", stride_h=1, stride_w=1,'
+POOL = f"{STRIDES} filter_height=1, filter_width=1,"
+FILTER = "int8[2,1,1,2] [1, 2, 3, 4], int32[2] [0, 0]"
 MATRIX = "int8[2,2] [1, 2, 3, 4]"
 
 
@@ -123,7 +125,7 @@ MATRIX = "int8[2,2] [1, 2, 3, 4]"
         ("LOGISTIC(x)", "", HALF, litert.levels(1 / 64), "a scale of its own"),
         ("FLOOR(x)", "", HALF, QUARTER, "has no FLOOR for int8"),
         ("MUL(x, x)", "", f"{litert.levels(0.5, 0.25, axis=3)}, {HALF}", HALF, "one scale for all"),
-        (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {litert.levels(0.5, zero=30)}", HALF, "no zero point"),
+        (f"CONV_2D(x, {FILTER})", STRIDES, f"{HALF}, {litert.levels(0.5, zero=30)}, {QUARTER}", HALF, "no zero point"),
         (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {litert.levels(0.5, 0.1, axis=1)}", HALF, "each output"),
         (f"FULLY_CONNECTED(x, {MATRIX})", "", f"{HALF}, {HALF}", litert.levels(1e-4), "too fine"),
     ],
@@ -139,3 +141,21 @@ def test_an_objection_has_a_cause(call, options, given, result, reason):
     except RuntimeError:
         return
     assert apart > 1
+
+
+def test_the_mean_of_an_image_has_no_drift():
+    def drift(model):
+        x = np.random.default_rng(0).integers(-128, 128, (2, 4, 4, 512), np.int8)
+        return abs((litert.run(model, [x])[0] - gir.run(model, {"x": x})["y"].astype(int)).mean())
+
+    given, result = litert.levels(0.11, zero=-125), litert.levels(0.1)
+    levels = f"output_dtypes=[int8], input_quantization=[{given}], output_quantization=[{result}]"
+    whole = litert.parse("x: int8[2,4,4,512]", f"y = MEAN(x, int32[2] [1, 2]) {{keep_dims=true, {levels}}}")
+    parts = litert.parse(
+        "x: int8[2,4,4,512]",
+        f"""real = DEQUANTIZE(x) {{input_quantization=[{given}]}}
+        mean = MEAN(real, int32[2] [1, 2]) {{keep_dims=true}}
+        y = QUANTIZE(mean) {{output_dtypes=[int8], output_quantization=[{result}]}}""",
+    )
+    gir.Pipeline("fuse_integers").run(parts)
+    assert parts.operator_counts() == {"MEAN": 1, "RESHAPE": 1} and drift(parts) < 0.1 < 0.3 < drift(whole)
