@@ -78,10 +78,10 @@ def _weights_objection(op_type: str, levels: Levels, dtype: dtypes.DType) -> str
 _SPEEDUP = 3.5
 _BYTE_TIME = 2.7  # To read one byte of a weight.
 _DEPTHWISE_SLOWDOWN = {Form.FLOAT: 4.0, Form.WEIGHTS: 4.0, Form.INTEGER: 3.0}
-# For each element, in integers. XNNPACK has these, and leaves the others to the plain kernels.
-_DELEGATED = """ADD SUB MUL CONCATENATION MAX_POOL_2D MEAN SUM LOGISTIC TANH LEAKY_RELU ELU PAD RESHAPE TRANSPOSE SLICE
-    STRIDED_SLICE RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_MATMUL RELU RELU6"""
-_DELEGATED_TIME, _PLAIN_TIME = 15, 100
+# XNNPACK has these in integers, and leaves the others to the plain kernels.
+_DELEGATED = """ADD SUB MUL CONCATENATION MAX_POOL_2D MEAN SUM REDUCE_MAX REDUCE_MIN LOGISTIC TANH LEAKY_RELU ELU PAD
+    TRANSPOSE SLICE STRIDED_SLICE RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH"""
+_DELEGATED_TIME, _PLAIN_TIME = 15, 400  # For each element.
 _HEAD_NODES = 16
 
 
@@ -124,9 +124,10 @@ class LiteRT(Scheme):
         times = super().other_times(node, elements)
         if node.op_type not in OP_TYPES or node.op_type in _LAYERS or _pads_with_a_number(node):
             return times
-        if _is_last_mean(node) and not self.is_whole:
+        if not self.is_whole and (node.op_type == "BATCH_MATMUL" or _is_last_mean(node)):  # The first is very slow.
             return times
-        each = _DELEGATED_TIME if node.op_type in _DELEGATED.split() else _PLAIN_TIME
+        plain = self.element_time if node.op_type in _MOVING.split() else _PLAIN_TIME
+        each = _DELEGATED_TIME if node.op_type in _DELEGATED.split() else plain
         integer = {Form.INTEGER: 0 if node.op.keeps_bytes else self.node_time + elements * each}
         return integer if self.is_whole else times | integer
 

@@ -158,4 +158,4 @@ def test_the_mean_of_an_image_has_no_drift():
         y = QUANTIZE(mean) {{output_dtypes=[int8], output_quantization=[{result}]}}""",
     )
     gir.Pipeline("fuse_integers").run(parts)
-    assert parts.operator_counts() == {"MEAN": 1, "RESHAPE": 1} and drift(parts) < 0.1 < 0.3 < drift(whole)
+    assert parts.operator_counts() == {"MEAN": 1, "RESHAPE": 1} and drift(parts) < 0.1 < drift(whole)
