@@ -7,7 +7,7 @@ import pytest
 import gir
 from gir import ops
 from gir.dialects.images import read_resize
-from gir.errors import Decline
+from gir.errors import Decline, require
 from gir.ops.convolution import Weights
 from gir.targets.tflite import RANKS, TYPES, kernels
 
@@ -89,7 +89,9 @@ def test_what_is_allowed_runs():
             model = gir.Model("tflite")
             try:
                 with gir.Edit(model.graph) as b:
-                    b.add_output(build(b, b.add_input("x", gir.Type(dtype, [2] * rank))), "y")
+                    y = build(b, b.add_input("x", gir.Type(dtype, [2] * rank)))
+                    require(y.shape is not None, "the operator has no meaning at this rank")
+                    b.add_output(y, "y")
             except Decline:
                 continue
             tried.update((op_type, dtype) for op_type in model.operator_counts())

@@ -170,7 +170,11 @@ def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
             return b(ops.HardSwish, x)
         case Clip() if _bounds(gate) == (0, 6) and spells({1: 1 / 6}, {0: 3, 1: 1}):
             require(x.dtype.bits <= 32, "its factor would be rounded to float32")
-            return b(Mul, x, b(HardSigmoid(1 / 6, 0.5), x))
+            has_gate = HardSigmoid in b.dialect.emitters
+            return b(Mul, x, b(HardSigmoid(1 / 6, 0.5), x)) if has_gate else b(ops.HardSwish, x)
+        case Clip() if _bounds(gate) == (0, 1) and spells({1: 1}, {0: 0.5, 1: 1 / 6}):
+            require(x.dtype.bits <= 32, "its factor would be rounded to float32")
+            return b(ops.HardSwish, x)
     return None
 
 

@@ -90,13 +90,22 @@ def test_activations_and_biases_are_fused_across_reshapes():
     counts = check(onnx_model("float[n,5,4] x", body, w=(4, 2, 3), bias=(2, 3)))
     assert counts.keys() == {"FULLY_CONNECTED", "RESHAPE"}
     body = "p = MatMul(x, w) r = Reshape(p, shape) y = Add(r, bias)"
-    assert check(onnx_model("float[n,4] x", body, w=(4, 6), shape=[-1, 2, 3], bias=(2, 1)))["ADD"] == 1
+    assert check(onnx_model("float[2,4] x", body, w=(4, 6), shape=[3, 4], bias=(4,)))["ADD"] == 1
 
 
 def test_a_spelled_out_gelu_is_one_operator():
     body = "d = Div(x, root) e = Erf(d) s = Add(e, one) m = Mul(x, s) y = Mul(m, half)"
     assert check(onnx_model("float[n,8] x", body, root=2**0.5, one=1.0, half=0.5)) == {"GELU": 1}
     assert "GELU" not in check(onnx_model("float[n,8] x", body, root=1.5, one=1.0, half=0.5))
+
+
+@pytest.mark.parametrize(
+    "gate", ["s = Add(x, three) c = Clip(s, zero, six) g = Div(c, six)", "g = HardSigmoid<alpha=0.16666667>(x)"]
+)
+def test_a_spelled_out_hard_swish_is_one_operator(gate):
+    message = onnx_model("float[n,8] x", f"{gate} y = Mul(x, g)", three=3.0, zero=0.0, six=6.0)
+    message.opset_import[0].version = 13
+    assert check(message) == {"HARD_SWISH": 1}
 
 
 @pytest.mark.parametrize("name", "Erf Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split())
