@@ -96,6 +96,11 @@ def unlike_operands(node: Node) -> bool:
     return x.dtype is not y.dtype or (node.op_type == "ATAN2" and x.shape != y.shape)
 
 
+@kernels.refuses("GATHER", "gathers text only from a vector")
+def gather_of_text(node: Node) -> bool:
+    return operand(node).dtype.name == "string" and len(operand(node).shape or ()) != 1
+
+
 @kernels.deviates("FLOOR_DIV", "stops where a float is divided by zero")
 def floor_of_division_by_zero(node: Node) -> bool:
     divisor = operand(node, 1)

@@ -11,11 +11,11 @@ from gir.ir import checker, effects, inference
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import MISSING, STRUCTURAL, Node, Value
-from gir.ir.traversal import needed_for
+from gir.ir.traversal import needed_for, reach
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
-from gir.ops.elementwise import Erf, Gelu
+from gir.ops.elementwise import Erf, Erfc, Gelu
 from gir.ops.lists import ListOf, NewList
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
@@ -74,13 +74,15 @@ class Translator:
 
     def translate_nodes(self, edit: Builder, nodes: Iterable[Node], mapped: dict[Value, Value]) -> None:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
-        for node in nodes:
+        nodes = list(nodes)
+        gelus, inside = _spelled_gelus(nodes, mapped) if self._lacks_erf else ({}, set())
+        for node in (node for node in nodes if node not in inside):
             first_new, refused = len(edit.pending), len(self.unsupported)
             is_unread = isinstance(node.op, Opaque) and any(value.shape is None for value in node.outputs)
             if is_unread or (self._obscured and self._is_blind(node)):
                 self._obscured.add(node)
             try:
-                results = self._results(edit, node, mapped)
+                results = [edit(Gelu, mapped[gelus[node]])] if node in gelus else self._results(edit, node, mapped)
                 require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
                 for value, result in zip(node.outputs, results, strict=False):
                     mapped.setdefault(value, _known_as(result, value))
@@ -115,8 +117,6 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
-        if self._lacks_erf and (x := gelu_argument(node)) is not None and x in mapped:
-            return [edit(Gelu, mapped[x])]  # No rule could tell it once the error function is spelled out.
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)
@@ -139,6 +139,23 @@ class Translator:
         for value, result in zip(node.outputs, stand_in.outputs, strict=True):
             inference.assume(result, held_type(value.type, not self._complex))
             mapped[value] = result
+
+
+def _spelled_gelus(nodes: Sequence[Node], given: Translations) -> tuple[dict[Node, Value], set[Node]]:
+    """The argument of each, and the nodes inside them. No rule could tell one once its error function is a formula."""
+    gelus: dict[Node, Value] = {}
+    inside: set[Node] = set()
+    for node in nodes if any(isinstance(node.op, Erf | Erfc) for node in nodes) else ():
+        if (x := gelu_argument(node)) is not None:
+            _, *steps = reach([node.output], partial(_operands_but, x))
+            if not any(value in given for value in steps):
+                gelus[node] = x
+                inside.update(value.node for value in steps)
+    return gelus, inside
+
+
+def _operands_but(x: Value, value: Value) -> list[Value]:
+    return [operand for operand in value.node.operands if operand is not x and operand.tensor is None]
 
 
 def _with_context(op: Op, node: Node) -> Op:

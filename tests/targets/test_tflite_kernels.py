@@ -60,7 +60,7 @@ BUILDERS = [
     lambda b, x: b(ops.ReverseSequence(0, 1), x, [1, 2]),
     lambda b, x: b(ops.Unique(("values",), 0), b(ops.Reshape, x, [-1])),
     lambda b, x: b(ops.OneHot(-1), [1], np.int32(2), first(b, x), first(b, x)),
-    lambda b, x: b.native("RANGE", *[first(b, x)] * 3),
+    lambda b, x: b.native("RANGE", first(b, x), ones(x) * 3, ones(x)),
     lambda b, x: b(ops.Unstack(0, 2), x),
     lambda b, x: b(ops.Split(0, 2), x, [1, 1]),
     lambda b, x: b(ops.Pad, x, [[1, 0]] * x.rank),
@@ -69,6 +69,7 @@ BUILDERS = [
     lambda b, x: b(ops.Tile, x, [2] * x.rank),
     lambda b, x: b(ops.Where, [True, False], x, x),
     lambda b, x: b(ops.Gather(0), x, [1]),
+    lambda b, x: b(ops.Gather(0), b(ops.Reshape, x, [-1]), [1]),
     lambda b, x: b(ops.Window, x, [0] * x.rank, [1] * x.rank),
     lambda b, x: b(ops.Slice((0,), (1,)), x, [0], [1]),
     lambda b, x: b(ops.Transpose(tuple(range(x.rank))[::-1]), x),
@@ -99,7 +100,7 @@ def test_what_is_allowed_runs():
                 litert.run(model, [filled([2] * rank, dtype)])
             except (RuntimeError, ValueError):
                 failed.append((*model.operator_counts(), dtype, rank))
-    assert not failed
+    assert failed == []
     assert {(op_type, dtype) for op_type, names in TYPES.items() for dtype in names} - UNFED <= tried
     assert RANKS.keys() <= TYPES.keys()
 
@@ -111,6 +112,7 @@ def test_what_is_allowed_runs():
         ("ranks", "x: float32[1,1,1,1,1,2,2]", "y = BATCH_MATMUL(x, x)"),
         ("result_of_cast", "x: float32[2]", "y = CAST(x) {output_dtypes=[uint64]}"),
         ("floor_of_division_by_zero", "x: float32[2]", "y = FLOOR_DIV(x, float32[] 0)"),
+        ("gather_of_text", "x: string[2,2]", "y = GATHER(x, int32[1] 0)"),
         ("unlike_operands", "x: float32[2], z: int32[2]", "y = POW(x, z)"),
     ],
 )
@@ -118,7 +120,7 @@ def test_what_is_refused_does_not_run(row, inputs, body):
     model = litert.parse(inputs, body)
     assert [limit.name for limit in kernels.limits_on(model.graph.node("y"))] == [row]
     with pytest.raises(RuntimeError):
-        litert.run(model, litert.inputs_for(model))
+        litert.run(model, [filled(x.shape, x.dtype.name) for x in model.graph.inputs])
 
 
 def test_python_fetches_an_empty_result_only_as_a_copy():

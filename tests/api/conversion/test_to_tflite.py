@@ -158,6 +158,10 @@ def test_powers_of_int64():
         ("int64[n,m] x", "y = ArgMin<axis=1, select_last_index=1>(x)", {}),
         ("int32[n,3] x, int32[3,m] z", "y = MatMul(x, z)", {}),
         ("float[n,n,3] x, float[3,m] z", 'y = Einsum<equation="iij,jk->i">(x, z)', {}),
+        ("float[n,m,2,3] x", 'y = Einsum<equation="abcd,decf->abfe">(x, w)', {"w": (3, 4, 2, 5)}),
+        ("float[n,2,m] x", 'y = Einsum<equation="abc,bd->acd">(x, w)', {"w": (2, 4)}),
+        ("float[n,2,3] x", 'y = Einsum<equation="abc,bcd->abd">(x, w)', {"w": (2, 3, 4)}),
+        ("float[n,3] x", 'y = Einsum<equation="ab,b->a">(x, w)', {"w": (3,)}),
         ("int64[n,2] x", "v, f, y = Unique<axis=0>(x)", {}),
         ("float[n,4] x, int64[n,2] i", "y = GatherElements<axis=1>(x, i)", {}),
         ("double[n,4] x, int64[2] i", "g = Gather(x, i) y = Transpose(g)", {}),
@@ -244,6 +248,11 @@ def test_inputs_of_unknown_rank():
     message = onnx_model("float[] x, float[] z", body, "p, y", w=(3, 2), last=[-1])
     assert [value.shape and value.rank for value in converted(message).graph.inputs] == [2, None]
     check(message, *([np.ones((2, 3), "f"), np.ones(shape, "f")] for shape in [(3,), (2, 2, 2)]))
+
+
+def test_rows_of_text_are_gathered():
+    content = gir.to_bytes(converted(onnx_model("string[n,2] x", "y = Gather(x, i)", i=[1])))
+    assert litert.run(content, [np.array([[b"a", b"b"], [b"c", b"d"]], object)])[0].tolist() == [[b"c", b"d"]]
 
 
 def test_float64_arithmetic_is_refused():

@@ -1,16 +1,43 @@
-"""The products and sums for which TFLite has no kernel."""
+"""Einsum, and products of integers."""
 
 from __future__ import annotations
 
+from gir import dtypes, sizes
 from gir.dialects.tflite.dialect import tflite
-from gir.errors import Lacking
+from gir.errors import Lacking, require
 from gir.ir.node import Value
 from gir.ops.diagonals import Diagonal
 from gir.ops.elementwise import Mul
+from gir.ops.indexing import Concat, Gather
 from gir.ops.linalg import Einsum, MatMul, last_two_swapped
 from gir.ops.reduction import ReduceSum
-from gir.ops.shapes import Transpose, Unsqueeze
+from gir.ops.shapes import Reshape, Shape, Transpose, Unsqueeze
 from gir.rewrite.builder import Builder
+from gir.sizes import Dim
+
+
+@tflite.emits(Einsum)
+def _emit_projection(b: Builder, op: Einsum, x: Value, *others: Value) -> Value:
+    """A product of the data's last axes with weights, as in attention. The leading axes need not become one."""
+    require(b.lowering and len(others) == 1 and others[0].tensor is not None, "TFLite has no operator for it")
+    (w,), ((own, theirs), result) = others, op.labels([x.rank, others[0].rank])
+    kept = sum(label not in theirs for label in own)
+    depth, columns = own[kept:], result[kept:]
+    is_plain = op.is_product(own, theirs, result) and own[:kept] == result[:kept]
+    require(is_plain and kept and sorted(columns + depth) == sorted(theirs) and 0 not in w.dims, "it is no projection")
+    w = b(Transpose(tuple(map(theirs.index, columns + depth))), w)
+    outputs, inputs = w.dims[: len(columns)], w.dims[len(columns) :]
+    require(x.dims[kept:] == inputs and x.dtype.is_float, "it may broadcast")
+    rows = _with_last_axes(b, x, kept, (sizes.product(inputs),))
+    product = b(MatMul(transpose_b=True), rows, b(Reshape, w, [sizes.product(outputs), -1]))
+    return _with_last_axes(b, product, kept, outputs)
+
+
+def _with_last_axes(b: Builder, x: Value, kept: int, last: tuple[Dim, ...]) -> Value:
+    if x.dims[kept:] == last:
+        return x
+    leading = b(Gather(0), b(Shape(dtypes.int32), x), list(range(kept)))
+    return b(Reshape, x, b(Concat(0), leading, b.constant(last, dtypes.int32)))
 
 
 @tflite.resorts_to(MatMul, when=lambda b: True)

@@ -32,10 +32,11 @@ from gir.ops.elementwise import (
     as_dtype,
     holds_all,
 )
+from gir.ops.indexing import Gather
 from gir.ops.linalg import MatMul
 from gir.ops.movement import Movement
 from gir.ops.reduction import Extreme
-from gir.ops.shapes import BroadcastShapes, Expand, Fill, Transpose
+from gir.ops.shapes import BroadcastShapes, Expand, Fill, Range, Transpose
 from gir.rewrite.builder import Builder
 from gir.targets.tflite import DATA_AT, RANKS, TYPES
 
@@ -87,6 +88,13 @@ def _cast_to_uint64(b: Builder, node: Node) -> Value:
     (x,), wanted = node.operands, node.output.dtype
     require(wanted is dtypes.uint64 and not x.dtype.is_float, f"TFLite cannot cast {x.dtype} to {wanted}")
     return b(Bitcast(wanted), as_dtype(b, x, dtypes.int64))
+
+
+@tflite.works_around("gather_of_text")
+def _gather_positions(b: Builder, node: Node) -> Value:
+    x, indices = node.operands
+    positions = vectors.reshape(b, b(Range, 0, vectors.count(b, x, range(x.rank)), 1), vectors.shape_of(b, x))
+    return b(Gather(0), vectors.reshape(b, x, -1), b(node.op, positions, indices))
 
 
 @tflite.works_around("unlike_operands")
