@@ -62,9 +62,11 @@ def _with_bias(b: Edit, node: Node) -> Value:
     x, bias = sorted(node.operands, key=lambda operand: operand.tensor is not None)
     require(bias.tensor is not None and x.shape == node.output.shape, "it adds no bias")
     product, reshape = _layer_behind(b, x, Reshaping)
-    op, (data, w, *others) = product.op, [*product.node.operands, None, None]
+    op = product.op
     is_plain = op in (MatMul(transpose_b=True), Gemm(transpose_b=True)) or isinstance(op, Dense)
-    require(is_plain and not any(others) and w.tensor is not None and w.rank == 2, "it follows no product with weights")
+    require(is_plain, "it follows no product")
+    data, w, *others = product.node.operands
+    require(not any(others) and w.tensor is not None and w.rank == 2, "the product has a bias, or no weights")
     own = tuple(dropwhile(lambda size: size == 1, bias.dims))
     fits = x.dims[x.rank - len(own) :] == own and sizes.product(own) == w.dims[0]
     require(fits, "it is not a bias for each output")

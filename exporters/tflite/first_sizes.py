@@ -73,7 +73,7 @@ def _changes(need: _Need, met: list[_Need], chosen: dict[Size, int], batches: se
     )
     inner = [symbol for symbol in own if symbol not in batches]
     groups = [inner, *([symbol] for symbol in reversed(own)), [*tied - batches], [*tied]]
-    stated = [size for dim in need[1:] if (size := at(dim, chosen)) and size > 0]  # type: ignore[arg-type]
+    stated = [size for dim in need[1:] if (size := at(dim, chosen)) and size > 0]
     numbers = [abs(factor) for dim in need[1:] if isinstance(dim, Size) for _, factor in dim.terms]
     for group in filter(None, groups):
         for size in sorted({*_TRIED, *stated, *numbers}):

@@ -45,19 +45,15 @@ _RANKS = {
     "BROADCAST_TO": 8,
 }
 # The inputs whose values settle the size of the result.
-_SIZED_BY = {
-    **dict.fromkeys("WHERE UNIQUE RANGE".split(), slice(None)),
-    **dict.fromkeys(
-        "RESHAPE SLICE STRIDED_SLICE SPLIT_V TILE BROADCAST_TO PAD MIRROR_PAD TOPK_V2".split(), slice(1, None)
-    ),
-    **dict.fromkeys(
-        "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL PADV2 ONE_HOT".split(), slice(1, 2)
-    ),
-    **dict.fromkeys(
-        ["SCATTER_ND", *(f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN"))], slice(1, None)
-    ),
+_SIZING = {
+    "WHERE UNIQUE RANGE": slice(None),
     "FILL": slice(1),
+    "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL PAD PADV2 MIRROR_PAD ONE_HOT": slice(1, 2),
+    """RESHAPE SLICE STRIDED_SLICE SPLIT_V TILE BROADCAST_TO TOPK_V2 UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD
+        UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN""": slice(1, None),
+    "SCATTER_ND": slice(2, None),
 }
+_SIZED_BY = {op_type: inputs for op_types, inputs in _SIZING.items() for op_type in op_types.split()}
 TYPES = {op_type: names.split() for op_types, names in _TYPES.items() for op_type in op_types.split()}
 RANKS = {op_type: rank for op_types, rank in _RANKS.items() for op_type in op_types.split()}
 # Otherwise the data is the first input.

@@ -131,8 +131,9 @@ class _Gated(NamedTuple):
 
     def gelu_sign(self) -> int:
         """If it is an exact Gelu, the sign of x within the gate; otherwise 0."""
-        ways = {Erf: [({0: 0.5, 1: 0.5}, 1), ({0: 0.5, 1: -0.5}, -1)], Erfc: [({1: 0.5}, -1)]}
-        found = ways.get(type(self.gate.op), ())
+        ways: list[tuple[type[Op], dict[int, float], int]]
+        ways = [(Erf, {0: 0.5, 1: 0.5}, 1), (Erf, {0: 0.5, 1: -0.5}, -1), (Erfc, {1: 0.5}, -1)]
+        found = ((outside, sign) for kind, outside, sign in ways if isinstance(self.gate.op, kind))
         return next((sign for outside, sign in found if self.spells(outside, {1: sign * math.sqrt(0.5)})), 0)
 
 

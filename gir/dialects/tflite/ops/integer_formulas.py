@@ -80,9 +80,9 @@ def _emit_remainder(b: Builder, op: ops.TruncateMod, *operands: Value) -> Value:
 
     if x.value.dtype.is_float:
         size = floored(abs(x), abs(y))
-        return np.where(x < 0, -size, np.where(x == 0, x, size)).value  # type: ignore[attr-defined,no-any-return]
+        return np.where(x < 0, -size, np.where(x == 0, x, size)).value  # type: ignore[no-any-return]
     rest = floored(x, y)
-    return np.where(_is_inexact_and_negative(x, y), rest - y, rest).value  # type: ignore[attr-defined,no-any-return]
+    return np.where(_is_inexact_and_negative(x, y), rest - y, rest).value  # type: ignore[no-any-return]
 
 
 @tflite.emits(ops.BitwiseNot)

@@ -17,6 +17,7 @@ from gir.ops import vectors
 from gir.ops.arguments import normalize_axes
 from gir.ops.elementwise import Cast, Elementwise, Greater, Maximum, Minimum, Mod, Where, as_dtype
 from gir.ops.indexing import Concat, Stack
+from gir.ops.padding import Pad
 from gir.ops.reduction import ReduceProd
 from gir.ops.runtime_axes import DynamicTranspose, DynamicUnsqueeze
 from gir.rewrite.builder import Builder
@@ -46,7 +47,8 @@ def _computed_in_int32(b: Builder, x: Value) -> Value:
 
     def steps_back(value: Value) -> list[Value]:
         op, is_sizes = value.op, value.tensor is None and value.symbolic is not None
-        if not (is_sizes and len(value.node.outputs) == 1 and (op.modular or isinstance(op, _ON_SIZES))):
+        is_plain = len(value.node.outputs) == 1 and not isinstance(op, Pad)
+        if not (is_sizes and is_plain and (op.modular or isinstance(op, _ON_SIZES))):
             return []
         operands = value.node.operands[: None if isinstance(op, _JOINS) else 1]
         wide = [operand for operand in operands if operand.dtype is dtypes.int64]
