@@ -131,8 +131,9 @@ class _Gated(NamedTuple):
 
     def gelu_sign(self) -> int:
         """If it is an exact Gelu, the sign of x within the gate; otherwise 0."""
-        ways = {Erf: [({0: 0.5, 1: 0.5}, 1), ({0: 0.5, 1: -0.5}, -1)], Erfc: [({1: 0.5}, -1)]}
-        found = ways.get(type(self.gate.op), ())
+        ways: list[tuple[type[Op], dict[int, float], int]]
+        ways = [(Erf, {0: 0.5, 1: 0.5}, 1), (Erf, {0: 0.5, 1: -0.5}, -1), (Erfc, {1: 0.5}, -1)]
+        found = ((outside, sign) for kind, outside, sign in ways if isinstance(self.gate.op, kind))
         return next((sign for outside, sign in found if self.spells(outside, {1: sign * math.sqrt(0.5)})), 0)
 
 
@@ -170,7 +171,11 @@ def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
             return b(ops.HardSwish, x)
         case Clip() if _bounds(gate) == (0, 6) and spells({1: 1 / 6}, {0: 3, 1: 1}):
             require(x.dtype.bits <= 32, "its factor would be rounded to float32")
-            return b(Mul, x, b(HardSigmoid(1 / 6, 0.5), x))
+            has_gate = HardSigmoid in b.dialect.emitters
+            return b(Mul, x, b(HardSigmoid(1 / 6, 0.5), x)) if has_gate else b(ops.HardSwish, x)
+        case Clip() if _bounds(gate) == (0, 1) and spells({1: 1}, {0: 0.5, 1: 1 / 6}):
+            require(x.dtype.bits <= 32, "its factor would be rounded to float32")
+            return b(ops.HardSwish, x)
     return None
 
 
