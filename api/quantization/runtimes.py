@@ -15,7 +15,7 @@ from gir.errors import Decline, GirError, require
 from gir.io import storage
 from gir.ir.model import Model
 from gir.ir.node import Node
-from gir.passes.quantize.running import Feeds, Foreign
+from gir.passes.quantize.running import Feeds, Foreign, outputs_of
 
 
 def deployed_answers(
@@ -23,7 +23,7 @@ def deployed_answers(
 ) -> Iterator[list[Any]]:
     """The runtime's optimizer changes the arithmetic."""
     graph = model.graph
-    outputs = [pin.value for pin in graph.outputs]
+    outputs = outputs_of(model)
     try:
         with runtime(model, graph.inputs, outputs) as ready, ready.session(optimized) as session:
             for sample in samples:
