@@ -83,6 +83,7 @@ _DELEGATED = """ADD SUB MUL CONCATENATION MAX_POOL_2D MEAN SUM REDUCE_MAX REDUCE
     TRANSPOSE SLICE STRIDED_SLICE RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH"""
 _DELEGATED_TIME, _PLAIN_TIME = 15, 400  # For each element.
 _HEAD_NODES = 16
+_FEWEST_WEIGHTS = 256  # For a DEQUANTIZE to take less room in the file than it saves.
 
 
 def scheme(profile: Profile | None) -> Scheme:
@@ -116,9 +117,13 @@ class LiteRT(Scheme):
             if work.groups == 1:
                 dynamic = Form.ROWS if work.kind == "product" else Form.DYNAMIC
                 times[dynamic] = integer + byte + 25 * moved + self.node_time
-        has_kernel = len(work.kernel) in (0, 2)
-        forms = (Form.FLOAT, Form.WEIGHTS) if not has_kernel else (Form.INTEGER,) if self.is_whole else times
-        return {form: self.node_time + times[form] for form in forms}
+        if work.weights < _FEWEST_WEIGHTS:
+            del times[Form.WEIGHTS]
+        if len(work.kernel) > 2:
+            times = {form: times[form] for form in (Form.FLOAT, Form.WEIGHTS) if form in times}
+        elif self.is_whole:
+            times = {Form.INTEGER: times[Form.INTEGER]}
+        return {form: self.node_time + time for form, time in times.items()}
 
     def other_times(self, node: Node, elements: float) -> dict[Form, float]:
         times = super().other_times(node, elements)

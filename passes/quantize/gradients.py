@@ -19,6 +19,7 @@ from gir.ops.convolution import Conv, ConvTranspose
 from gir.ops.linalg import Einsum, Gemm, Product
 from gir.ops.movement import Movement
 from gir.ops.normalization import Softmax
+from gir.ops.padding import BatchBlocks, DepthBlocks
 from gir.ops.pooling import MaxPool
 from gir.ops.reduction import Extreme, ReduceMean, ReduceSum, Reduction
 from gir.ops.shapes import Reshaping, Transpose, inverse
@@ -181,7 +182,7 @@ def _transpose(op: Transpose, xs: Sequence[Any], ys: Sequence[Any], gs: Gradient
     return {0: gs[0].transpose(inverse(op.perm))}
 
 
-@pull_back.register(Movement)
+@pull_back.register(Movement | DepthBlocks | BatchBlocks)
 def _movement(op: Op, xs: Sequence[Any], ys: Sequence[Any], gs: Gradients, wanted: Sequence[int]) -> Gradients:
     """Moving the elements' numbers shows where each came from. Those of other operands are 0."""
     numbered, starts, count = [np.zeros(x.shape, np.intp) if is_real(x) else x for x in xs], {}, 1

@@ -73,6 +73,9 @@ class Regions:
 
     def settle(self, evidence: Evidence, negligible: float) -> None:
         """Choose the grids, and make the joints."""
+        for node, member in self.members.items():
+            if any(x not in node.operands for x in member.data):  # Rescaling has replaced a constant.
+                member.data[:] = [x for x in node.operands if x and x.dtype.is_float]
         scheme, makers = self._scheme, {member.result: member for member in self.members.values()}
         touching: defaultdict[Value, dict[Node, None]] = defaultdict(dict)
         for node, member in self.members.items():

@@ -91,6 +91,18 @@ def test_integers_from_port_to_port(dtype):
     assert errors == pytest.approx([report.error] * 2, rel=0.3)
 
 
+def test_constants_that_balancing_has_changed():
+    original = loaded(
+        """g (float[n,8,6,6] x) => (float[n,2,8,8] y) {
+            s = Mul(x, gain)  c = Conv(s, w)  y = DepthToSpace<blocksize=2>(c) }""",
+        gain=np.geomspace(0.1, 5, 8, dtype=np.float32).reshape(8, 1, 1),
+        w=weights(8, 8, 3, 3),
+    )
+    result, report = for_tflite(original, noise(8, 8, 6, 6), input_types={"*": "int8"}, output_types={"*": "int8"})
+    assert not floats(result)
+    assert errors_on_litert(original, result, noise(8, 8, 6, 6, seed=50)) == pytest.approx([report.error] * 2, rel=0.3)
+
+
 def test_from_a_tflite_model_with_half_weights(tmp_path, capsys):
     gir.save(gir.convert(original := classifier(), "tflite", dtype="float16"), source := tmp_path / "half.tflite")
     np.savez(data := tmp_path / "x.npz", x=random(64, 4, 16, 16))
