@@ -16,6 +16,9 @@ from gir.io import formats
 from gir.ir.model import NEWEST_OPSET, OLDEST_OPSET, SERVING_KEY, Model, Signature, collector_paused
 from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
+from gir.ops.quantization import Dequantize
+from gir.ops.quantized import Quantized
+from gir.ops.sources import Input
 from gir.ops.state import Variable
 from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
@@ -97,13 +100,19 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"{', '.join(map(repr, rankless))} may have any rank, which {dialect.kernels.runtime} accepts and "
             f"{dialect.title}'s checker does not; --input-shape declares one"
         )
+    optional = [name for name, value in interface.inputs.items() if isinstance(value.op, Input) and value.node.operands]
+    if optional and not dialect.kernels.takes_defaults:
+        before.notes.append(f"{listed(optional)} must be fed, since {dialect.title} has no defaults")
     result = translate(model, interface, dialect, options.opset, before)
     result.format, result.sources = target.name, model.sources
     options = options._replace(
         input_types={result.graph.inputs[place].name: dtype for place, dtype in input_types.items()},
         output_types={result.graph.outputs[place].value.name: dtype for place, dtype in output_types.items()},
     )
-    return result, before.then(_finish(result, interface, job.asking(options)))
+    report = before.then(_finish(result, interface, job.asking(options)))
+    if Quantized in dialect.emitters and any(isinstance(node.op, Dequantize) for node in result.nodes()):
+        report = _with_integer_operators(model, result, options.only("fast_math", "skip"), report)
+    return result, report
 
 
 def _within_framework(model: Model, job: Job, keeps_model: bool = False) -> Report:
@@ -143,7 +152,9 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     has_flow = model.dialect.back_edge_op_types and any(
         node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph
     )
-    lacks_ranks = target.needs_ranks and any(value.shape is None for value in model.graph.inputs)
+    lacks_ranks = (target.needs_ranks or target.kernels.plans_ahead) and any(
+        value.shape is None for value in model.graph.inputs
+    )
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
     if any(isinstance(node.op, Variable) for node in model.graph):
@@ -170,6 +181,18 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
         }
         result.signatures[SERVING_KEY] = Signature(inputs, outputs)
     return report
+
+
+def _with_integer_operators(source: Model, result: Model, options: Options, report: Report) -> Report:
+    from gir.passes.translate.integers import prescribes_integers
+
+    if prescribes_integers(source) and not options.fast_math:
+        report.notes.append(
+            f"the integer operators compute in float, since {result.dialect.kernels.runtime}'s kernels may round to "
+            "other integers; --fast-math accepts that"
+        )
+        return report
+    return report.then(Pipeline("fuse_integers").run_in(Context(result, options, report.trace)))
 
 
 def _refuse_state(model: Model, target: Dialect) -> None:

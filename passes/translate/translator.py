@@ -11,14 +11,17 @@ from gir.ir import checker, effects, inference
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import MISSING, STRUCTURAL, Node, Value
-from gir.ir.traversal import needed_for
+from gir.ir.traversal import needed_for, reach
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
+from gir.ops.elementwise import Erf, Erfc, Gelu
 from gir.ops.lists import ListOf, NewList
+from gir.ops.quantized import Quantized
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
+from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
@@ -27,6 +30,7 @@ from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
+from gir.targets import Target
 
 
 class Translator:
@@ -38,6 +42,12 @@ class Translator:
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._tables = Tables()
+        self._spelling = None
+        if Quantized in target.dialect.emitters:
+            from gir.passes.translate.integers import Spelling
+
+            self._spelling = Spelling()
+        self._lacks_erf = not Target(target.dialect.name).has(Erf)
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -62,7 +72,7 @@ class Translator:
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
         for name, value in outputs.items():
             if name not in aliases:
-                edit.add_output(mapped[value], name)
+                edit.add_output(_shielded(edit, mapped[value]), name)
         edit.commit()
         graph = self.target.graph
         made = iter(graph.outputs)
@@ -70,13 +80,15 @@ class Translator:
 
     def translate_nodes(self, edit: Builder, nodes: Iterable[Node], mapped: dict[Value, Value]) -> None:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
-        for node in nodes:
+        nodes = list(nodes)
+        gelus, inside = _spelled_gelus(nodes, mapped) if self._lacks_erf else ({}, set())
+        for node in (node for node in nodes if node not in inside):
             first_new, refused = len(edit.pending), len(self.unsupported)
             is_unread = isinstance(node.op, Opaque) and any(value.shape is None for value in node.outputs)
             if is_unread or (self._obscured and self._is_blind(node)):
                 self._obscured.add(node)
             try:
-                results = self._results(edit, node, mapped)
+                results = [edit(Gelu, mapped[gelus[node]])] if node in gelus else self._results(edit, node, mapped)
                 require(not any(value.used for value in node.outputs[len(results) :]), "a later result of it is used")
                 for value, result in zip(node.outputs, results, strict=False):
                     mapped.setdefault(value, _known_as(result, value))
@@ -113,6 +125,8 @@ class Translator:
             return self._complex.results(edit, node, _with_context(op, node), operands)
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
+        if self._spelling and (results := self._spelling.results(edit, node, operands)):
+            return results
         return edit.results(_with_context(op, node), *operands)
 
     def _is_blind(self, node: Node) -> bool:
@@ -135,6 +149,23 @@ class Translator:
             mapped[value] = result
 
 
+def _spelled_gelus(nodes: Sequence[Node], given: Translations) -> tuple[dict[Node, Value], set[Node]]:
+    """The argument of each, and the nodes inside them. No rule could tell one once its error function is a formula."""
+    gelus: dict[Node, Value] = {}
+    inside: set[Node] = set()
+    for node in nodes if any(isinstance(node.op, Erf | Erfc) for node in nodes) else ():
+        if (x := gelu_argument(node)) is not None:
+            _, *steps = reach([node.output], partial(_operands_but, x))
+            if not any(value in given for value in steps):
+                gelus[node] = x
+                inside.update(value.node for value in steps)
+    return gelus, inside
+
+
+def _operands_but(x: Value, value: Value) -> list[Value]:
+    return [operand for operand in value.node.operands if operand is not x and operand.tensor is None]
+
+
 def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
@@ -147,10 +178,17 @@ def _with_context(op: Op, node: Node) -> Op:
 def _input(edit: Edit, name: str, value: Value) -> Value:
     require(value.type.kind is Kind.TENSOR, f"the target has no input that is a {value.type.kind.value}")
     default = value.node.operands[0].tensor if isinstance(value.op, Input) and value.node.operands else None
-    new = edit.input(held_type(value.type, edit.dialect.kernels.has_complex_numbers), default and held_tensor(default))
+    kernels = edit.dialect.kernels
+    default = held_tensor(default) if default and kernels.takes_defaults else None
+    new = edit.input(held_type(value.type, kernels.has_complex_numbers), default)
     new.node.annotations = value.node.annotations
     edit.keep(new, name)
     return new
+
+
+def _shielded(edit: Edit, value: Value) -> Value:
+    is_made = value.tensor is None
+    return edit(Identity, value) if is_made and edit.dialect.kernels.needs_shield(value.node) else value
 
 
 def _known_as(new: Value, old: Value) -> Value:
