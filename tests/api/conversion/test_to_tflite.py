@@ -108,7 +108,7 @@ def test_a_spelled_out_hard_swish_is_one_operator(gate):
     assert check(message) == {"HARD_SWISH": 1}
 
 
-@pytest.mark.parametrize("name", "Erf Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split())
+@pytest.mark.parametrize("name", ["Erf", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"])
 def test_formulas_keep_their_digits(name):
     sizes = np.concatenate([np.logspace(-20, 1.9, 200), np.linspace(0, 5, 201), [1 + 1e-6, 1 - 1e-6]])
     sizes = np.append(sizes, [] if name in ("Sinh", "Cosh") else [1e4, 1e19, 1e30])
@@ -206,6 +206,10 @@ def test_empty_results_can_be_fetched():
     check(expands, *([np.ones((1, 2), "f"), np.array([rows, 1])] for rows in (0, 3)))
 
 
+def test_a_product_along_an_empty_axis_keeps_its_bias():
+    check(onnx_model("float[2,k] x, float[k,3] z", "y = Gemm(x, z, bias)", bias=(3,)), free=(4, 0))
+
+
 def test_division_by_zero_does_not_stop_the_model():
     body = "q = Div(x, z) y = Floor(q) r = Sqrt(z) s = Reciprocal(r)"
     content = gir.to_bytes(converted(onnx_model("float[2] x, float[2] z", body, "y, s")))
@@ -256,5 +260,5 @@ def test_rows_of_text_are_gathered():
 
 
 def test_float64_arithmetic_is_refused():
-    with pytest.raises(gir.GirError, match="Exp.*TFLite cannot compute it on float64"):
+    with pytest.raises(gir.GirError, match=r"Exp.*TFLite cannot compute it on float64"):
         converted(onnx_model("double[2] x", "y = Exp(x)"))

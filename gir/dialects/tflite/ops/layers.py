@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gir import dtypes
+from gir import dtypes, sizes
 from gir.dialects import images
 from gir.dialects.base import Emitter, Reading, View
 from gir.dialects.tflite.dialect import tflite
@@ -197,6 +197,7 @@ def _as_rows(b: Builder, w: Value, is_transposed: bool) -> Value:
 @tflite.emits(Gemm)
 def _emit_gemm(b: Builder, op: Gemm, x: Value, w: Value, bias: Value | None = None) -> Value:
     require(not op.transpose_a and op.alpha == 1 and (bias is None or op.beta == 1), "TFLite has no such product")
+    require(sizes.differ(w.dims[op.transpose_b], 0), "LiteRT leaves out the bias of a sum of nothing")
     w = _as_rows(b, w, op.transpose_b)
     if bias is not None and bias.tensor is not None and bias.dims[:-1] in ((), (1,)) and isinstance(w.dims[0], int):
         bias = bias if bias.shape == w.dims[:1] else b.constant(np.resize(bias.array(), w.dims[0]))
