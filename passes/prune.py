@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gir.ir import effects
 from gir.ir.graph import Graph
 from gir.ir.model import Model
 from gir.ir.node import Value
@@ -70,6 +69,6 @@ def remove_unneeded(model: Model, drop_effects: bool = False) -> None:
 
 
 def remove_unneeded_nodes(graph: Graph, runs_effects: bool = False) -> None:
-    needed = effects.live(graph, runs_effects)
+    needed = graph.dialect.live(graph, runs_effects)
     for node in [node for node in graph.nodes if node not in needed]:
         graph.remove(node)

@@ -12,6 +12,7 @@ from gir.dialects.tflite.format.schema import UNKNOWN, Table
 from gir.dialects.tflite.format.tensors import BLOCK_OPERANDS, INPUT_LEVELS, OUTPUT_LEVELS, levels_at
 from gir.dialects.tflite.format.versions import version_for
 from gir.dialects.tflite.format.writing import Outside
+from gir.dialects.tflite.state import is_variable
 from gir.errors import GirError
 from gir.exporters.tflite.entries import Part
 from gir.exporters.tflite.numbering import Numbering
@@ -76,6 +77,8 @@ class SubgraphWriter:
     def _operand(self, node: Node, position: int) -> int:
         if (value := node.inputs[position]) is None:
             return _ABSENT
+        if position in operators.STATE_AT.get(node.op_type, ()) and self._needs_variable(value):
+            return self._add_variable(value)
         wanted = levels_at(node, INPUT_LEVELS, position)
         if wanted is None and (node.op_type in PASS_BYTES or node.op_type in IGNORE_LEVELS):
             return self.index(value)
@@ -140,6 +143,23 @@ class SubgraphWriter:
             options = {"builtin_options": ("ShapeOptions", {"out_type": dtypes.int32})}
             self._append(Code("SHAPE"), [index], [sizes], options)
         self._append(Code("RESHAPE"), [index, sizes], [result], {})
+
+    def _needs_variable(self, state: Value) -> bool:
+        return self._earlier is None and not is_variable(state) and state.dtype is dtypes.float32
+
+    def _add_variable(self, first: Value) -> int:
+        """A variable tensor that is set to this value on every call, for a fused layer to change in place.
+
+        The runtime would copy a constant only once, so this adds it to another variable, which stays zero.
+        """
+
+        def variable(role: str, kind: Type) -> int:
+            table = {"type": kind.dtype, "name": f"{first.name}/{role}_{len(self._tensors)}", "is_variable": True}
+            return self._place(table | tensors.shape_fields(kind))
+
+        zero, state = variable("zero", Type(first.dtype, (1,))), variable("state", first.type)
+        self._append(Code("ADD"), [self.index(first), zero], [state], {"builtin_options": ("AddOptions", {})})
+        return state
 
     def _append(self, code: Code, inputs: Sequence[int], outputs: Sequence[int], fields: Table) -> None:
         earlier = self._earlier["operators"][len(self._operators)] if self._earlier else None

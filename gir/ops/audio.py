@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,11 +48,14 @@ class AudioSpectrogram(Decomposed):
 
     def decompose(self, b: Builder, x: Value) -> Any:
         # In float32, the rounding of the loud bins would swamp the quiet ones, whose logarithms come next.
-        samples = traced(b, x).astype(np.float64).transpose((1, 0))
+        return self.by_way_of(b, vectors.cast(b, x, dtypes.float64), fourier.spectrum_of_real)
+
+    def by_way_of(self, b: Builder, x: Value, spectrum_of_real: Callable[[Builder, Value, Value], list[Value]]) -> Any:
+        samples = traced(b, x).transpose((1, 0))
         count = np.maximum(length(samples, 1) - self.window + self.stride, 0) / self.stride
         frames = samples.take(np.expand_dims(count_to(count) * self.stride, (1,)) + np.arange(self.window), 1)
         weighted = frames * np.hanning(self.window + 1)[:-1]
-        real, imaginary = (traced(b, x) for x in fourier.spectrum_of_real(b, weighted.value, b.constant(self.length)))
+        real, imaginary = (traced(b, x) for x in spectrum_of_real(b, weighted.value, b.constant(self.length)))
         power = (real * real + imaginary * imaginary).astype(np.float32)
         return (power if self.squared else np.sqrt(power)).value
 

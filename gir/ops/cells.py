@@ -1,4 +1,4 @@
-"""Recurrent layers that keep their state in a tensor of their own, as TFLite's do. Each gives only its outputs."""
+"""Recurrent layers that keep their state in a tensor of their own, as TFLite's do."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from gir.ops.decomposed import Decomposed
 from gir.ops.elementwise import Add, Clip, Div, Mul, Round, Sigmoid, Sqrt, Square, Sub, Tanh
 from gir.ops.indexing import Concat, Gather, Split
 from gir.ops.linalg import MatMul
+from gir.ops.quantized import Quantized
 from gir.ops.recurrent import LSTM, RNN
 from gir.ops.reduction import ReduceMean, ReduceSum
-from gir.ops.shapes import Squeeze, Transpose, Unsqueeze
+from gir.ops.shapes import Reshape, Squeeze, Transpose, Unsqueeze
 from gir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _LEAST_VARIANCE = 1e-8
 
 
 class ResetState(Op):
-    """A layer's state as it is once the caller has reset it, which is what gir computes and converts."""
+    """A layer's state as it is on the first call, and once the caller has reset it."""
 
     holds: Type
     fill: int = 0
@@ -56,6 +57,17 @@ class Cells(Decomposed):
     activation: Op | None = None
     bounds: tuple[float, ...] = ()  # The activation's further operands.
     batch_first: bool = False
+    gives_state: bool = False  # The state that the call leaves behind follows the outputs, as further results.
+
+    def steps(self, x: Value) -> Dim:
+        return 1 if x.rank == 2 else x.dims[int(self.batch_first)]
+
+    def with_state(self, outputs: Type, *state: Value) -> list[Type]:
+        return [outputs, *(Type(outputs.dtype, value.shape) for value in state if self.gives_state)]
+
+    def results(self, b: Builder, outputs: Value, last: Sequence[Value], first: Sequence[Value]) -> list[Value]:
+        pairs = zip(last, first, strict=True) if self.gives_state else ()
+        return [outputs, *(b(Reshape, new, vectors.shape_of(b, old)) for new, old in pairs)]
 
     def activate(self, b: Builder, x: Value) -> Value:
         return b(self.activation, x, *self.bounds) if self.activation else x
@@ -68,29 +80,34 @@ class Cells(Decomposed):
         batch = x.dims[0 if self.batch_first else -2]
         require_equal(batch, state.dims[0] if state.rank == 2 else batch, "its state is for another batch size")
 
-    def by_time(self, b: Builder, x: Value, run: Callable[[Value], Value]) -> Value:
-        """`run` takes and gives [time, batch, features]."""
+    def by_time(self, b: Builder, x: Value, run: Callable[[Value], list[Value]], *first: Value) -> list[Value]:
+        """`run` takes and gives [time, batch, features], and then gives the last state."""
         if x.rank == 2:
-            return b(Squeeze((0,)), run(b(Unsqueeze((0,)), x)))
-        return b(_SWAP, run(b(_SWAP, x))) if self.batch_first else run(x)
+            y, *last = run(b(Unsqueeze((0,)), x))
+            return self.results(b, b(Squeeze((0,)), y), last, first)
+        y, *last = run(b(_SWAP, x) if self.batch_first else x)
+        return self.results(b, b(_SWAP, y) if self.batch_first else y, last, first)
 
-    def scan(self, b: Builder, cell: Callable[..., list[Value]], steps: Value, state: Sequence[Value]) -> Value:
-        """The first part of the state after each step."""
+    def scan(self, b: Builder, cell: Callable[..., list[Value]], steps: Value, state: Sequence[Value]) -> list[Value]:
+        """The first part of the state after each step, and then all of it after the last."""
         if steps.dims[0] == 1:
-            return b(Unsqueeze((0,)), cell(b, b(Squeeze((0,)), steps), *state)[0])
+            last = cell(b, b(Squeeze((0,)), steps), *state)
+            return [b(Unsqueeze((0,)), last[0]), *last]
 
         def trip(b: Builder, index: Value, before: Sequence[Value]) -> Trip:
             after = cell(b, b(Gather(0), steps, index), *before)
             return Trip(after, after[:1])
 
-        return b.results(Repeat(trip, tuple(x.type for x in state)), vectors.size_of(b, steps, 0), None, *state)[-1]
+        *last, y = b.results(Repeat(trip, tuple(x.type for x in state)), vectors.size_of(b, steps, 0), None, *state)
+        return [y, *last]
 
 
-def _standard(b: Builder, layer: Op, x: Value, w: Value, r: Value, bias: Value, *rest: Value | None) -> Value:
+def _standard(b: Builder, layer: Op, x: Value, w: Value, r: Value, bias: Value, *rest: Value | None) -> list[Value]:
     """One direction of a layer that the other formats have."""
     both = b(Concat(0), bias, b.constant(np.zeros(bias.type.static_shape or ()), bias.dtype))
     operands = (value and b(Unsqueeze((0,)), value) for value in (w, r, both, None, *rest))
-    return b(Squeeze((1,)), b(layer, x, *operands))
+    y, *last = b.results(layer, x, *operands)
+    return [b(Squeeze((1,)), y), *last]
 
 
 def _as_rows(b: Builder, state: Value, width: Dim) -> Value:
@@ -100,24 +117,24 @@ def _as_rows(b: Builder, state: Value, width: Dim) -> Value:
 class PlainCells(Cells):
     """Operands: data, input weights, recurrent weights, bias and state."""
 
-    def infer(self, x: Value, w: Value, *others: Value) -> Type:
-        return Type(x.dtype, (*x.dims[:-1], w.dims[0]))
+    def infer(self, x: Value, w: Value, *others: Value) -> list[Type]:
+        return self.with_state(Type(x.dtype, (*x.dims[:-1], w.dims[0])), others[-1])
 
     def check(self, x: Value, *others: Value) -> None:
         self.check_batch(x, others[-1])
 
-    def decompose(self, b: Builder, x: Value, w: Value, r: Value, bias: Value, state: Value) -> Value:
+    def decompose(self, b: Builder, x: Value, w: Value, r: Value, bias: Value, state: Value) -> list[Value]:
         def cell(b: Builder, step: Value, before: Value) -> list[Value]:
             return [self.activate(b, b(Add, step, b(_TIMES_ROWS, before, r)))]
 
-        def run(x: Value) -> Value:
+        def run(x: Value) -> list[Value]:
             if isinstance(self.activation, Tanh):
                 return _standard(
                     b, RNN(known(w.type.static_shape, "its size")[0], (False,), ((Tanh(),),)), x, w, r, bias, state
                 )
             return self.scan(b, cell, b(Add, b(_TIMES_ROWS, x, w), bias), [state])
 
-        return self.by_time(b, x, run)
+        return self.by_time(b, x, run, state)
 
 
 class Grid(NamedTuple):
@@ -156,13 +173,13 @@ class GatedCells(Cells):
     projection_clip: float = 0
     stored: StoredState | None = None
 
-    def infer(self, x: Value, *others: Any) -> Type:
-        return Type(x.dtype, (*x.dims[:-1], others[7].dims[1]))
+    def infer(self, x: Value, *others: Any) -> list[Type]:
+        return self.with_state(Type(x.dtype, (*x.dims[:-1], others[7].dims[1])), *others[17:19])
 
     def check(self, x: Value, *others: Any) -> None:
         self.check_batch(x, others[17])
 
-    def decompose(self, b: Builder, x: Value, *others: Any) -> Value:
+    def decompose(self, b: Builder, x: Value, *others: Any) -> list[Value]:
         w, r, (peep_in, peep_forget, peep_out), biases = others[:4], others[4:8], others[8:11], others[11:15]
         projection, projection_bias, hidden, cell, *norms = others[15:]
         units, norms = w[3].dims[0], norms or [None] * 4
@@ -192,7 +209,7 @@ class GatedCells(Cells):
                 )
             return [self.stored.state(b, hidden) if self.stored else hidden, cell]
 
-        def run(x: Value) -> Value:
+        def run(x: Value) -> list[Value]:
             if w[0] and not (projection or norms[3]) and self._is_standard(x, cell):
                 layer = LSTM(units, (False,), ((Sigmoid(), Tanh(), Tanh()),))
                 peepholes = b(Concat(0), peep_in, peep_out, peep_forget) if peep_out else None
@@ -202,8 +219,8 @@ class GatedCells(Cells):
             return self.scan(b, step, projected if norms[3] else b(Add, projected, joined(biases)), state)
 
         recurrent = joined(r)
-        result = self.by_time(b, x, run)
-        return self.stored.result(b, result) if self.stored else result
+        y, *last = self.by_time(b, x, run, hidden, cell)
+        return [self.stored.result(b, y) if self.stored else y, *last]
 
     def _is_standard(self, x: Value, cell: Value) -> bool:
         """A step adds less than 1 to the cell, so a short sequence from zeros never reaches the bound."""
@@ -232,8 +249,10 @@ class BothWays(Decomposed):
         return others[: len(others) // 2], others[len(others) // 2 :]
 
     def infer(self, x: Value, *others: Any) -> list[Type]:
-        kinds: list[Any] = [self.cells.infer(x, *half) for half in self._halves(others)]
-        return [Type(x.dtype, (*x.dims[:-1], sum(kind.shape[-1] for kind in kinds)))] if self.merges else kinds
+        halves: list[Any] = [self.cells.infer(x, *half) for half in self._halves(others)]
+        kinds = [half[0] for half in halves]
+        outputs = [Type(x.dtype, (*x.dims[:-1], sum(kind.shape[-1] for kind in kinds)))] if self.merges else kinds
+        return outputs + halves[0][1:] + halves[1][1:]
 
     def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
         return self.cells.flops(result, x, *others)
@@ -243,8 +262,9 @@ class BothWays(Decomposed):
             return vectors.take(b, steps, int(self.cells.batch_first), step=-1)
 
         forward, backward = self._halves(others)
-        results = [b(self.cells, x, *forward), reverse(b(self.cells, reverse(x), *backward))]
-        return [b(Concat(2), *results)] if self.merges else results
+        ahead, behind = b.results(self.cells, x, *forward), b.results(self.cells, reverse(x), *backward)
+        outputs = [ahead[0], reverse(behind[0])]
+        return ([b(Concat(2), *outputs)] if self.merges else outputs) + ahead[1:] + behind[1:]
 
 
 class FilterBank(Cells):
@@ -256,17 +276,24 @@ class FilterBank(Cells):
     rank: int = 1
     state_bounds: tuple[float, ...] = ()  # The range of a state that is quantized.
 
-    def infer(self, x: Value, features: Value, *others: Value | None) -> Type:
-        return Type(x.dtype, (x.dims[0], features.dims[0] // self.rank))
+    def infer(self, x: Value, features: Value, *others: Any) -> list[Type]:
+        return self.with_state(Type(x.dtype, (x.dims[0], features.dims[0] // self.rank)), others[-1])
 
     def check(self, x: Value, *others: Any) -> None:
         self.check_batch(x, others[-1])
 
-    def decompose(self, b: Builder, x: Value, features: Value, times: Value, bias: Value | None, state: Value) -> Value:
+    def decompose(self, b: Builder, x: Value, features: Value, times: Value, bias: Value | None, state: Value) -> Any:
         filters, memory = known(times.type.static_shape, "the shape of its weights")
         newest = b(_TIMES_ROWS, x, features)
         newest = b(Clip, newest, *self.state_bounds) if self.state_bounds else newest
         past = vectors.take(b, vectors.reshape(b, state, -1, filters, memory), 2, 1)
-        weighted = b(Mul, b(Concat(2), past, b(Unsqueeze((2,)), newest)), times)
+        remembered = b(Concat(2), past, b(Unsqueeze((2,)), newest))
+        weighted = b(Mul, remembered, times)
         sums = b(ReduceSum((2,)), vectors.reshape(b, weighted, -1, filters // self.rank, self.rank * memory))
-        return self.activate(b, sums if bias is None else b(Add, sums, bias))
+        return self.results(b, self.activate(b, sums if bias is None else b(Add, sums, bias)), [remembered], [state])
+
+
+def cells_in(op: Op) -> Cells | None:
+    op = op.op if isinstance(op, Quantized) else op
+    op = op.cells if isinstance(op, BothWays) else op
+    return op if isinstance(op, Cells) else None

@@ -88,6 +88,11 @@ def _transform(
     return _by_two_matrices(b, real, imaginary, factor, size.item() // factor, bins.item(), inverse)
 
 
+def fits_matrices(size: int) -> bool:
+    """Whether a transform of this length in float32 is spelled without the runtime's own."""
+    return size <= _FFT_BEYOND[dtypes.float32] and (size <= _MAX_MATRIX or _middle_factor(size) is not None)
+
+
 def _takes_one_matrix(size: Value, x: Value) -> bool:
     if size.tensor is None:
         return False

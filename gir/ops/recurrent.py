@@ -194,6 +194,7 @@ class LSTM(Recurrent):
     """The gates are input, output, forget and candidate. The state is hidden and cell."""
 
     couples_gates: bool = False  # Whether the forget gate is one minus the input gate.
+    needs_last_cell: bool = True  # Otherwise an emitter may leave that result out.
 
     gates = 4
     states = 2

@@ -112,6 +112,8 @@ class SuppressOverlapsSoftly(SuppressOverlapsAndCount):
     Sigma is a further operand. If it is 0, the suppression is the usual one.
     """
 
+    also_hard: bool = False  # Too much overlap suppresses a box whatever sigma is.
+
     foldable = False  # The last digit of a product could change the order.
 
     def _kept(self, b: Builder, boxes: Value, scores: Value, *limits: Value) -> list[Value]:
@@ -121,7 +123,8 @@ class SuppressOverlapsSoftly(SuppressOverlapsAndCount):
         candidates = traced(b, b(Squeeze((1,)), b(NonZero, b(ops.Greater, scores, lowest.value))))
         given, measures = traced(b, scores)[candidates], _measured(traced(b, boxes)[candidates])
         count = length(given, 0)
-        rate, too_much = np.where(sigma > 0, -0.5 / sigma, 0), np.where(sigma > 0, math.inf, overlap)
+        rate = np.where(sigma > 0, -0.5 / sigma, 0)
+        too_much = overlap if self.also_hard else np.where(sigma > 0, math.inf, overlap)
         fixed: list[Any] = [count_to(count), rate, too_much, lowest, *measures]
         outer = [x.value for x in fixed]
 

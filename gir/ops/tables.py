@@ -13,6 +13,7 @@ from gir.errors import known, require
 from gir.ir.tensor import Array
 from gir.ir.types import Kind, Type
 from gir.ops import vectors
+from gir.ops.array_syntax import traced
 from gir.ops.base import EachElement, Effect, Op, Values
 from gir.ops.decomposed import Decomposed
 from gir.ops.indexing import Concat, Gather
@@ -59,11 +60,14 @@ class TableRead(Op):
 
 
 class TableSize(TableRead):
+    is_vector: bool = False
+
     def infer(self, table: Value) -> Type:
-        return Type(dtypes.int64, ())
+        return Type(dtypes.int64, (1,) * self.is_vector)
 
     def decompose(self, b: Builder, table: Value) -> Value:
-        return b.constant(len(known(self.entries, "what its table holds")))
+        count = len(known(self.entries, "what its table holds"))
+        return b.constant([count] if self.is_vector else count)
 
 
 class Lookup(TableRead):
@@ -94,27 +98,43 @@ class Relabel(EachElement):
         return Type(self.dtype, x.shape)
 
     def evaluate(self, x: Array) -> Array:
-        table = dict(zip(map(_as_stored, self.keys), self.values, strict=True))
+        table = dict(zip(map(as_stored, self.keys), self.values, strict=True))
         require(len(table) == len(self.keys) and all(key == key for key in table), "a key is repeated, or is a NaN")
-        found = [_as_stored(table.get(_as_stored(key), self.default)) for key in x.reshape(-1).tolist()]
+        found = [as_stored(table.get(as_stored(key), self.default)) for key in x.reshape(-1).tolist()]
         return np.array(found, self.dtype.numpy).reshape(x.shape)
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        default = b.constant(_as_stored(self.default), self.dtype)
+        default = b.constant(as_stored(self.default), self.dtype)
         if not self.keys:
             return b(Fill, vectors.shape_of(b, x), default)
         require(self.dtype is not dtypes.int64, f"the target cannot look up keys of type {x.dtype}")
         return _by_position(b, self.keys, self.values, x, default)
 
+    def by_search(self, b: Builder, x: Value) -> Value:
+        """For a target without tables: halve the range of the sorted keys until one is left."""
+        require(x.dtype.is_integer or x.dtype.is_float, f"the target cannot look up keys of type {x.dtype}")
+        keys = np.array(self.keys, x.dtype.numpy)
+        order = np.argsort(keys)
+        require(len(np.unique(keys)) == len(keys) and (keys == keys).all(), "a key is repeated, or is a NaN")
+        ranked, wanted, count = traced(b, b.constant(keys[order])), traced(b, x), len(keys)
+        place = traced(b, b.constant(0, dtypes.int32))
+        while count > 1:
+            middle = place + count // 2
+            place, count = np.where(ranked[middle] <= wanted, middle, place), count - count // 2
+        values = traced(b, b.constant(np.array(self.values)[order], self.dtype))
+        found: Any = np.where(ranked[place] == wanted, values[place], traced(b, b.constant(self.default, self.dtype)))
+        result: Value = found.value
+        return result
 
-def _as_stored(item: Any) -> Any:
+
+def as_stored(item: Any) -> Any:
     """Attributes hold text, and tensors bytes."""
     return item.encode(errors="surrogateescape") if isinstance(item, str) else item
 
 
 def _by_position(b: Builder, keys: tuple[Any, ...], values: tuple[Any, ...], x: Value, default: Value) -> Value:
     """Looks up where each value is, with the default last."""
-    listed = b.constant(np.array([*map(_as_stored, values)], default.dtype.numpy), default.dtype)
+    listed = b.constant(np.array([*map(as_stored, values)], default.dtype.numpy), default.dtype)
     found = b(Relabel(keys, tuple(range(len(keys))), len(keys), dtypes.int64), x)
     return b(Gather(0), b(Concat(0), listed, vectors.reshape(b, default, -1)), found)
 

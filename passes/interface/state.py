@@ -19,6 +19,7 @@ from gir.ops.control import Call, Conditional, Loop, is_private
 from gir.ops.sources import Identity
 from gir.ops.state import Variable
 from gir.passes.inline import inline, inline_calls
+from gir.passes.interface.layer_state import is_streaming, layers_with_state, pass_state_through
 from gir.passes.interface.variables import Accesses, Key, Threading, given_by, unfollowed
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context, State
@@ -50,6 +51,7 @@ def expose_state(context: Context) -> None:
     if not context.outputs_named and model.dialect.variable_op_types:
         raise GirError("--expose-state needs to know what a call runs; name that with --outputs")
     live = _thread(context, "--expose-state cannot pass {} in and out")
+    live += _thread_layers(context)
     for each in live:
         _add_ports(context, each)
     if not live:
@@ -78,11 +80,35 @@ def keep_updates(context: Context) -> None:
 @graph_pass()
 def remove_unread_state(context: Context) -> None:
     """Remove variables that change although no output depends on them, for a format that has none. Refuse others."""
-    if live := _thread(context, "{} cannot be kept between calls, and --expose-state cannot pass that in and out"):
+    live = _thread(context, "{} cannot be kept between calls, and --expose-state cannot pass that in and out")
+    layers = layers_with_state(context.model.graph)
+    streamed = [state.name for node, states in layers.items() if is_streaming(node) for state in states]
+    if names := [each.variable for each in live] + streamed:
         raise GirError(
-            f"the outputs depend on {_listing([each.variable for each in live])}, whose state lasts between calls; "
+            f"the outputs depend on {_listing(names)}, whose state lasts between calls; "
             "--expose-state turns that into inputs and outputs"
         )
+    if layers:
+        context.note(
+            "each call starts its sequence from zeros, as after `reset_all_variables()`; "
+            "to go on from the last call, use --expose-state"
+        )
+
+
+def _thread_layers(context: Context) -> list[_Threaded]:
+    """Likewise for the state that recurrent layers keep to themselves."""
+    model, graph, threaded = context.model, context.model.graph, []
+    layers = layers_with_state(graph)
+    stems = _stems(model, {state: state.node for states in layers.values() for state in states})
+    for node, states in layers.items():
+        initial = [(state.name, Tensor.of(state.op.evaluate())) for state in states]
+        try:
+            ports = pass_state_through(context, node, {state: stems[state] for state in states})
+        except Decline as reason:
+            raise GirError(f"--expose-state cannot pass the state of {node.title!r} in and out: {reason}") from None
+        for (name, tensor), (first, last) in zip(initial, ports, strict=True):
+            threaded.append(_Threaded(name, first, graph.pin(last, "state"), tensor))
+    return threaded
 
 
 def _thread(context: Context, refusal: str) -> list[_Threaded]:
@@ -92,10 +118,12 @@ def _thread(context: Context, refusal: str) -> list[_Threaded]:
         return []
     _structure(context)
     accesses = Accesses(graph, _running(model))
-    variables = {key: node for key, node in accesses.variables.items() if key in accesses.written}
+    # Where there are no checkpoints, nothing has frozen the variables that are only read.
+    preset = model.dialect.first_values(model, accesses.variables.values())
+    variables = {key: node for key, node in accesses.variables.items() if key in accesses.written or node in preset}
     if not variables:
         return []
-    initial = _first_values(model, variables)
+    initial = preset | _restored_values(model, variables)
     types = {key: _held_type(node) for key, node in variables.items()}
     stems = _stems(model, variables)
     try:
@@ -108,7 +136,8 @@ def _thread(context: Context, refusal: str) -> list[_Threaded]:
         pins = {key: graph.pin(graph.value(f"{stem}_out"), "state") for key, stem in stems.items()}
         threaded = [_Threaded(node.title, first[key], pins[key], initial.get(node)) for key, node in variables.items()]
         model.forget_types(notes_hold=True)
-        live = _drop_unread(context, threaded)
+        live = _drop_unread(context, threaded, {first[key] for key in variables if key in accesses.written})
+        model.dialect.forget_variables(model, variables.values())
         _tidy(context)
         _require_gone(model, variables, live)
     except Decline as reason:
@@ -136,7 +165,7 @@ def _running(model: Model, also: tuple[Value, ...] = ()) -> set[Node]:
     return needed_for([*targets, *unasked], {value for node in graph for value in node.outputs if value.fed})
 
 
-def _first_values(model: Model, variables: Mapping[Key, Node]) -> dict[Node, Tensor]:
+def _restored_values(model: Model, variables: Mapping[Key, Node]) -> dict[Node, Tensor]:
     if not model.dialect.has_checkpoints:
         return {}
     from gir.passes.tf.state.freeze import first_values
@@ -168,14 +197,14 @@ def _stems(model: Model, variables: Mapping[Key, Node]) -> dict[Key, str]:
     return stems
 
 
-def _drop_unread(context: Context, threaded: list[_Threaded]) -> list[_Threaded]:
+def _drop_unread(context: Context, threaded: list[_Threaded], changing: set[Value]) -> list[_Threaded]:
     model, graph = context.model, context.model.graph
     earlier = {each.first: each.last.value for each in threaded}
     nodes = [*_running(model), *(node for body in model.graphs() if body.owner for node in body)]
     roots = [pin.target for pin in given_by(graph) if isinstance(pin.target, Value)]
     roots += [value for node in effects.writers(nodes) if not node.op.bodies for value in node.reads()]
     roots += [x for node in effects.writers(nodes) if node.op.bodies for x in _steering(node)]
-    read = set(reach(roots, lambda value: [earlier[value]] if value in earlier else _origins(value)))
+    read = changing.intersection(reach(roots, lambda value: [earlier[value]] if value in earlier else _origins(value)))
     unread = [each for each in threaded if each.first not in read]
     for each in unread:
         graph.unpin(each.last)

@@ -17,6 +17,7 @@ from gir.ops import lists, vectors
 from gir.ops.elementwise import Greater, Maximum, Where
 from gir.ops.elementwise.base import emit_natively
 from gir.ops.indexing import Concat
+from gir.ops.recurrent import LSTM
 from gir.ops.shapes import BroadcastShapes, Expand, Squeeze, Unsqueeze
 from gir.ops.sources import Identity
 from gir.passes.translate.cell_algebra import Form
@@ -130,9 +131,11 @@ class RecurrentLayers:
         operands = [x, weights(cell.w), weights(cell.r), weights(cell.bias if cell.bias.any() else None)]
         operands += [self._skipping and self._skipping.counts, *first]
         operands += [weights(cell.peepholes)] * (cell.peepholes is not None)
-        y, *last = emit_natively(b, cell.op.replace(backward=(self._is_backward,)), *operands)
+        op = cell.op.replace(backward=(self._is_backward,))
+        # Should the last cell be missed, the loop stays a loop.
+        y, *last = emit_natively(b, op.replace(needs_last_cell=False) if isinstance(op, LSTM) else op, *operands)
         self._sequences[hidden] = b(Squeeze((1,)), y)
-        for position, state in zip(positions, last, strict=True):
+        for position, state in zip(positions, last, strict=False):
             self._last[known(self._steps.held(position), "the next state").form] = b(Squeeze((0,)), state)
 
     # Results

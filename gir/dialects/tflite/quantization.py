@@ -24,7 +24,7 @@ from gir.ops.quantized import Levels, Quantized
 # Their kernels work on the stored integers, and do not look at the scales.
 _ON_INTEGERS = PASS_BYTES | {"CAST", "DENSIFY", "DYNAMIC_UPDATE_SLICE", "FILL", "PACK", "SELECT", "SELECT_V2", "SPLIT"}
 _REARRANGE = ("RESHAPE", "TRANSPOSE", "SQUEEZE", "EXPAND_DIMS")
-_SEEN_BY_THE_VIEW = IGNORE_LEVELS | {COMPOSITE, "QUANTIZE", "DEQUANTIZE"}
+_SEEN_BY_THE_VIEW = IGNORE_LEVELS | {COMPOSITE, "QUANTIZE", "DEQUANTIZE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 
 
 def view(node: Node, view_plain: Callable[[Node], View]) -> View:

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gir.dialects.functional import as_function
 from gir.dialects.tf.dialect import tf
-from gir.dialects.tf.ops.control import as_function, make_if, make_while
+from gir.dialects.tf.ops.control import make_if, make_while
 from gir.errors import Decline, require
 from gir.evaluate.frames import Frame, frames_of
 from gir.ir.attributes import FunctionRef

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format import operators, tensors
+from gir.dialects.tflite.format.operators import GIVES_STATE, STATE_AT, VARIABLE
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_LEVELS
 from gir.dialects.tflite.ops.activations import cell_activation
 from gir.dialects.tflite.ops.layers import ROUNDING_OPTIONS, require_alike
 from gir.dialects.tflite.quantization import checked
+from gir.dialects.tflite.state import is_set_afresh, is_variable
 from gir.errors import known, require
-from gir.ir.node import Node
+from gir.ir.node import Node, Value
 from gir.ops.cells import BothWays, FilterBank, GatedCells, Grid, PlainCells, ResetState, StoredState
 from gir.ops.quantized import Levels
 from gir.targets.kernels import operand
@@ -21,26 +25,38 @@ _INPUT_GATE = (1, 5, 12)
 _GATE_OPERANDS = (2, 3, 4, 6, 7, 8, 13, 14, 15)  # Those of the three gates that every LSTM has.
 
 
-def _prepare(n: Reading, *states: int) -> bool:
-    """Returns whether the batch comes before the time."""
+def _prepare(n: Reading) -> dict[str, Any]:
+    """The parameters that all layers have."""
     n.ignore(*ROUNDING_OPTIONS)
     require_alike(*n.inputs)
     stored = n.node.output.node.inputs  # The node's own, where this reading has stand-ins for them.
-    is_own = (state is not None and isinstance(state.op, ResetState) for state in map(stored.__getitem__, states))
-    require(max(states) < len(stored) and all(is_own), "its state is not a variable of its own")
+    places = STATE_AT[n.node.op_type]
+    require(max(places) < len(stored) and all(_is_own(stored[at]) for at in places), "its state is not its own")
     require(n[0].rank in (2, 3), "its data is neither a step nor a sequence")
-    return n[0].rank == 3 and not n.get("time_major", True)
+    batch_first = n[0].rank == 3 and not n.get("time_major", True)
+    return cell_activation(n) | {"batch_first": batch_first, "gives_state": bool(n.get(GIVES_STATE))}
+
+
+def _is_own(state: Value | None) -> bool:
+    """The kernel changes its state in place. Any other value is copied for it when the model is written."""
+    if state is None or state.node.op_type == VARIABLE:
+        return state is not None and isinstance(state.op, ResetState)
+    return not is_variable(state) or is_set_afresh(state)
+
+
+def _outputs(n: Reading) -> int:
+    return len(n.node.outputs) - int(n.get(GIVES_STATE, 0))
 
 
 @tflite.views("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
 def _rnn(n: Reading) -> View:
-    return PlainCells(**cell_activation(n), batch_first=_prepare(n, 4)), *n.inputs
+    return PlainCells(**_prepare(n)), *n.inputs
 
 
 @tflite.views("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm(n: Reading) -> View:
-    require(len(n.inputs) in (20, 24) and len(n.node.outputs) == 1, "it is in a form from before variables")
-    op, node = _gated(n, _prepare(n, 18, 19), 0), n.node.output.node
+    require(len(n.inputs) in (20, 24) and _outputs(n) == 1, "it is in a form from before variables")
+    op, node = _gated(n, 0), n.node.output.node
     return _on_integers(op, node) if operand(node).dtype.is_integer else op, *n.inputs
 
 
@@ -60,26 +76,26 @@ def _on_integers(op: GatedCells, node: Node) -> GatedCells:
     return op.replace(stored=stored, cell_clip=min(op.cell_clip, bound) if op.cell_clip > 0 else bound)
 
 
-def _gated(n: Reading, batch_first: bool, *offsets: int) -> GatedCells:
+def _gated(n: Reading, *offsets: int) -> GatedCells:
     """The operands of each direction lie at an offset from those of a plain LSTM."""
     for offset in offsets:
         is_whole = len({n.get(offset + position) is None for position in _INPUT_GATE}) == 1
         require(is_whole and all(n.get(offset + position) for position in _GATE_OPERANDS), "it lacks a gate")
     clips = {"cell_clip": n["cell_clip"], "projection_clip": n["proj_clip"]}
-    return GatedCells(**cell_activation(n), batch_first=batch_first, **clips)
+    return GatedCells(**_prepare(n), **clips)
 
 
 @tflite.views("BIDIRECTIONAL_SEQUENCE_RNN")
 def _rnn_both_ways(n: Reading) -> View:
     require(not any(n.inputs[9:]), "it has a second input")
-    cells = PlainCells(**cell_activation(n), batch_first=_prepare(n, 4, 8))
+    cells = PlainCells(**_prepare(n))
     return BothWays(cells, _merges(n)), *n.inputs[:9]
 
 
 @tflite.views("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm_both_ways(n: Reading) -> View:
     require(not any(n.inputs[39:]), "it has a second input")
-    cells, inputs = _gated(n, _prepare(n, 35, 36, 37, 38), 0, 17), n.inputs
+    cells, inputs = _gated(n, 0, 17), n.inputs
     mixes_rows = cells.batch_first and n["merge_outputs"] and n[0].dims[0] != 1
     require(not mixes_rows, "its kernel mixes up the states of a batch that comes first, if it merges its outputs")
     operands = inputs[:18] + inputs[35:37] + inputs[18:35] + inputs[37:39]
@@ -87,15 +103,14 @@ def _lstm_both_ways(n: Reading) -> View:
 
 
 def _merges(n: Reading) -> bool:
-    require(n[0].rank == 3 and len(n.node.outputs) == 2 - n["merge_outputs"], "it has the wrong number of outputs")
+    require(n[0].rank == 3 and _outputs(n) == 2 - n["merge_outputs"], "it has the wrong number of outputs")
     return bool(n["merge_outputs"])
 
 
 @tflite.views("SVDF")
 def _svdf(n: Reading) -> View:
-    _prepare(n, 4)
     require(n["rank"] > 0, "its rank is not positive")
-    op, node = FilterBank(**cell_activation(n), rank=n["rank"]), n.node.output.node
+    op, node = FilterBank(**_prepare(n), rank=n["rank"]), n.node.output.node
     if (levels := tensors.levels_at(node, INPUT_LEVELS, 4)) is not None and (state := node.inputs[4]):
         # The kernel for integers saturates its state, and has no activation but the range of its result.
         (scale, zero), half = _grid(levels), 1 << state.dtype.bits - 1

@@ -1,4 +1,4 @@
-"""Inputs, constants, variables and identities."""
+"""Inputs, constants and identities."""
 
 from __future__ import annotations
 
@@ -6,16 +6,13 @@ from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format import tensors
-from gir.dialects.tflite.format.operators import CONSTANT, IDENTITY, PACKED, UNWRITTEN, VARIABLE
-from gir.dialects.tflite.format.tensors import OUTPUT_DTYPES, OUTPUT_LEVELS
-from gir.errors import Decline, known, require
+from gir.dialects.tflite.format.operators import CONSTANT, IDENTITY, PACKED, UNWRITTEN
+from gir.dialects.tflite.format.tensors import OUTPUT_DTYPES
+from gir.errors import Decline, require
 from gir.io import storage
 from gir.ir.tensor import Tensor
-from gir.ir.types import Type
-from gir.ops.cells import ResetState
 from gir.ops.layers import PackedWeights, Unpacked
 from gir.ops.sources import Constant, Identity, Input, StopGradient
-from gir.ops.state import ReadVariable, Variable
 
 tflite.maps(Identity, IDENTITY)
 tflite.emits(StopGradient)(lambda b, op, x: b.native(IDENTITY, x))
@@ -61,26 +58,3 @@ def _packed(n: Reading) -> View:
 @tflite.views(f"gir::{UNWRITTEN}")
 def _unwritten(n: Reading) -> View:
     raise Decline("the file has no values for it")
-
-
-@tflite.views(f"gir::{VARIABLE}")
-def _state(n: Reading) -> View:
-    node = n.node
-    is_private = len(node.output.uses) == 1 and not node.pins and node.graph is node.graph.model.graph
-    require(is_private, "it is state that several operators or the trips of a loop share")
-    kind = tensors.declared_type({**n[tensors.NOTED][0], "shape_signature": ()})
-    known(kind.static_shape, "the shape of the state")
-    levels = tensors.levels_at(node, OUTPUT_LEVELS, 0)
-    has_zero = levels is not None and levels.zero.size and kind.dtype is dtypes.int8
-    return (ResetState(kind, int(levels.zero.numpy()[0]) if levels and has_zero else 0),)
-
-
-@tflite.views("VAR_HANDLE")
-def _handle(n: Reading) -> View:
-    n.ignore("container", "shared_name")
-    reads = (node.output for node in n.node.output.consumers if node.op_type == "READ_VARIABLE" and node.outputs)
-    declared = set(map(tflite.noted_types(n.node.graph), reads))
-    return (Variable(declared.pop() if len(declared) == 1 else Type()),)
-
-
-tflite.views("READ_VARIABLE")(lambda n: (ReadVariable(result_dtype(n)), n[0]))
