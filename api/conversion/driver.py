@@ -145,11 +145,10 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     lacks_ranks = target.needs_ranks and any(value.shape is None for value in model.graph.inputs)
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
-    if any(isinstance(node.op, Variable) for node in model.graph):
-        Pipeline("remove_unread_state simplify").use_up(model, options.only("target_format"), report.trace)
+    if model.dialect.variables(model.graph) or any(isinstance(node.op, Variable) for node in model.graph):
+        stateless = Pipeline("remove_unread_state simplify").use_up(model, options.only("target_format"), report.trace)
+        report.notes.extend(stateless.notes)
     _refuse_state(model, target)
-    if model.dialect.variables(model.graph):
-        report.notes.append("each call starts the recurrent layers from zeros, as after `reset_all_variables()`")
     return report
 
 

@@ -15,6 +15,7 @@ from gir.dtypes import DType
 from gir.errors import Decline, GirError, Lacking
 from gir.io.formats import Format
 from gir.io.wire import Messages
+from gir.ir import effects
 from gir.ir.attributes import Parameter, ReferenceDType, Undecoded
 from gir.ir.node import Node, Value, literal
 from gir.ir.tensor import Tensor
@@ -303,6 +304,21 @@ class Dialect(ABC):
     def variables(self, graph: Graph) -> dict[Node, Type]:
         """Each with the type that it is declared to hold."""
         return {}
+
+    def live(self, graph: Graph, runs_effects: bool) -> set[Node]:
+        """All but dead code. Unless it `runs_effects`, callers want only the graph's outputs."""
+        return effects.live(graph, runs_effects)
+
+    def first_values(self, model: Model, variables: Collection[Node]) -> dict[Node, Tensor]:
+        """What these variables start as, in a format that sets them up without checkpoints."""
+        return {}
+
+    def forget_variables(self, model: Model, variables: Collection[Node]) -> None:  # noqa: B027
+        """Remove that setting up, now that the main graph does without them. Declines if anything else uses one."""
+
+    def give_last_state(self, node: Node) -> list[Value]:
+        """Give a layer that keeps its own state further results for that, which only a translation can carry out."""
+        raise Decline("its layer cannot give its state")
 
     def takes_checkpoint(self, model: Model) -> bool:
         return False

@@ -16,6 +16,7 @@ from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
 from gir.ops.lists import ListOf, NewList
+from gir.ops.recurrent import LSTM
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
@@ -139,6 +140,8 @@ def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
         return as_stacked(node)
+    if isinstance(op, LSTM):
+        return op.replace(needs_last_cell=any(value.used for value in node.outputs[2:]))
     if isinstance(op, Content):
         return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
     return op

@@ -8,7 +8,7 @@ from typing import Any
 
 from gir import dtypes
 from gir.dialects.base import Dialect, View
-from gir.dialects.tflite import quantization
+from gir.dialects.tflite import quantization, state
 from gir.dialects.tflite.format import operators, schema, tensors
 from gir.dialects.tflite.format.envelope import HOME, RUNTIME_VERSION, ModelEnvelope
 from gir.dialects.tflite.format.operators import CONSTANT, PACKED, RANDOM, SOURCES, VARIABLE, builtin
@@ -56,10 +56,10 @@ class TFLite(Dialect):
     def check_form(self, node: Node) -> Mapping[str, Any]:
         if node.domain or (facts := builtin(node.op_type)) is None:
             return {}
-        count = len(node.inputs)
+        count, results = len(node.inputs), len(node.outputs) - node.attrs.get(operators.GIVES_STATE, 0)
         fits = facts.least <= count <= (count if facts.most is None else facts.most)
         fits = fits and None not in (node.inputs if facts.most is None and facts.least else node.inputs[: facts.least])
-        require(fits and facts.outputs in (None, len(node.outputs)), "it has the wrong number of inputs or outputs")
+        require(fits and facts.outputs in (None, results), "it has the wrong number of inputs or outputs")
         return facts.defaults
 
     def check(self, node: Node) -> None:
@@ -130,6 +130,11 @@ class TFLite(Dialect):
         reads = (node for node in graph.nodes if node.op_type == "READ_VARIABLE" and node.inputs and node.outputs)
         noted = self.noted_types(graph)
         return found | {handle.node: noted(node.output) for node in reads if (handle := node.inputs[0])}
+
+    live = staticmethod(state.live)
+    first_values = staticmethod(state.first_values)
+    forget_variables = staticmethod(state.forget_variables)
+    give_last_state = staticmethod(state.give_last_state)
 
     def draws(self, node: Node) -> bool:
         return not node.domain and node.op_type in RANDOM

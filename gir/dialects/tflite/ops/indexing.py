@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gir import dtypes, ops, sizes
+from gir import dtypes, sizes
 from gir.dialects import slicing
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
@@ -142,10 +142,3 @@ def _emit_depth_blocks(b: Builder, op: DepthBlocks, x: Value) -> Value:
 @tflite.views("UNIQUE")
 def _unique(n: Reading) -> View:
     return Unique(("values", "inverse"), 0, dtype=result_dtype(n, 1, n["idx_out_type"])), n[0]
-
-
-@tflite.views("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def _suppression(n: Reading) -> View:
-    softness = n.get(5)
-    require(softness is None or softness.item() == 0, "it lowers the scores of overlapping boxes")
-    return ops.SuppressOverlapsAndCount(softness is not None, True), *n.inputs[:5]
