@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import dropwhile
 
+from gir import sizes
 from gir.errors import require
 from gir.ir.node import Node, Value
 from gir.ops.base import Opaque
 from gir.ops.elementwise import Add, Clip, Relu
 from gir.ops.layers import Activated, Dense
-from gir.ops.linalg import MatMul
+from gir.ops.linalg import Gemm, MatMul
+from gir.ops.shapes import Reshape, Reshaping
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
+from gir.passes.rules.shapes.reshapes import simplify_reshapes
 from gir.rewrite.edit import Edit
 
 
@@ -26,6 +30,16 @@ def fuse_kernels(context: Context) -> None:
             if node.alive and (fuse := _FUSIONS.get(type(node.op))) and node.pure:
                 with context.attempt(Edit(graph, node, "fuse_kernels", context.options)) as b:
                     b.replace(node.output, fuse(b, node))
+    if (
+        context.runs("simplify")
+        and context.runs("simplify_reshapes")
+        and any(map(_reshapes_twice, context.model.nodes()))
+    ):
+        context.rewrite(simplify_reshapes)
+
+
+def _reshapes_twice(node: Node) -> bool:
+    return isinstance(node.op, Reshaping) and isinstance(node.operands[0].op, Reshaping)
 
 
 def _require_own(result: Value) -> None:
@@ -33,20 +47,36 @@ def _require_own(result: Value) -> None:
     require(is_plain and result.used_once and result.dtype.is_float, "something else needs what comes before it")
 
 
+def _layer_behind(b: Edit, x: Value) -> tuple[Value, Callable[[Value], Value]]:
+    """The result before any change of shape, as after a 1-D convolution, and what repeats that change."""
+    _require_own(x)
+    if not isinstance(x.op, Reshaping):
+        return x, lambda fused: fused
+    result, *others = x.node.operands
+    _require_own(result)
+    return result, lambda fused: b(x.op, fused, *others)
+
+
 def _with_bias(b: Edit, node: Node) -> Value:
-    product, bias = sorted(node.operands, key=lambda operand: operand.tensor is not None)
-    require(product.op == MatMul(transpose_b=True) and bias.tensor is not None, "it adds no bias to a product")
-    _require_own(product)
-    x, w = product.node.operands
-    require(w.tensor is not None and w.rank == 2 and bias.shape == w.dims[:1], "it is not a bias for each output")
-    return b(Dense(keeps_rank=True), x, w, bias)
+    x, bias = sorted(node.operands, key=lambda operand: operand.tensor is not None)
+    require(bias.tensor is not None and x.shape == node.output.shape, "it adds no bias")
+    product, reshape = _layer_behind(b, x)
+    op, (data, w, *others) = product.op, [*product.node.operands, None, None]
+    is_plain = op in (MatMul(transpose_b=True), Gemm(transpose_b=True)) or isinstance(op, Dense)
+    require(is_plain and not any(others) and w.tensor is not None and w.rank == 2, "it follows no product with weights")
+    own = tuple(dropwhile(lambda size: size == 1, bias.dims))
+    fits = x.dims[x.rank - len(own) :] == own and sizes.product(own) == w.dims[0]
+    require(fits, "it is not a bias for each output")
+    vector = bias if bias.rank == 1 else b(Reshape, bias, [-1])
+    return reshape(b(op if isinstance(op, Dense) else Dense(isinstance(op, MatMul)), data, w, vector))
 
 
 def _with_activation(b: Edit, node: Node) -> Value:
-    result, *bounds = node.operands
-    _require_own(result)
+    x, *bounds = node.operands
+    result, reshape = _layer_behind(b, x)
     require(None not in bounds and result.node.inputs, "it has no fused form")
-    return b(Activated(result.op, node.op, tuple(bound.item() for bound in bounds)), *result.node.operands)  # type: ignore[arg-type]
+    fused = Activated(result.op, node.op, tuple(bound.item() for bound in bounds))  # type: ignore[arg-type]
+    return reshape(b(fused, *result.node.operands))
 
 
 _FUSIONS: dict[type, Callable[[Edit, Node], Value]] = {Add: _with_bias, Relu: _with_activation, Clip: _with_activation}

@@ -17,6 +17,7 @@ from gir.io import formats
 from gir.ir.model import NEWEST_OPSET, OLDEST_OPSET, SERVING_KEY, Model, Signature, collector_paused
 from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
+from gir.ops.sources import Input
 from gir.ops.state import Variable
 from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
@@ -96,6 +97,9 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"{', '.join(map(repr, rankless))} may have any rank, which {dialect.kernels.runtime} accepts and "
             f"{dialect.title}'s checker does not; --input-shape declares one"
         )
+    optional = [name for name, value in interface.inputs.items() if isinstance(value.op, Input) and value.node.operands]
+    if optional and not dialect.kernels.takes_defaults:
+        before.notes.append(f"{listed(optional)} must be fed, since {dialect.title} has no defaults")
     result = translate(model, interface, dialect, options.opset, before)
     result.format, result.sources = target.name, model.sources
     options = options._replace(
@@ -142,7 +146,9 @@ def _prepare(model: Model, job: Job, target: Dialect) -> Report:
     has_flow = model.dialect.back_edge_op_types and any(
         node.op.joins or node.op.bodies or isinstance(node.op, NewArray) for node in model.graph
     )
-    lacks_ranks = target.needs_ranks and any(value.shape is None for value in model.graph.inputs)
+    lacks_ranks = (target.needs_ranks or target.kernels.plans_ahead) and any(
+        value.shape is None for value in model.graph.inputs
+    )
     if passes := ["infer_input_ranks"] * lacks_ranks + ["raise_control_flow"] * bool(has_flow):
         Pipeline([*passes, "simplify"]).use_up(model, options.only("target_format"), report.trace)
     if model.dialect.variables(model.graph) or any(isinstance(node.op, Variable) for node in model.graph):

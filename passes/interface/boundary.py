@@ -21,6 +21,8 @@ from gir.passes.interface.ports import INPUT_ROLE
 from gir.passes.interface.switches import turns_training_on
 from gir.passes.manager.context import Context
 from gir.rewrite.edit import Edit
+from gir.targets import Target
+from gir.text import listed
 
 
 def settle_outputs(
@@ -370,8 +372,10 @@ def declare_shape(value: Value, shape: Shape) -> None:
 def freeze_defaults(context: Context) -> None:
     """Turn inputs that have a default into that default, where the user has said that they will not be fed."""
     model, graph, options = context.model, context.model.graph, context.options
-    if not (options.inputs or model.signatures or options.freeze_defaults):
+    is_asked = options.inputs or model.signatures or options.freeze_defaults
+    if not is_asked and Target.of(model, options).kernels.takes_defaults:
         return
+    frozen = []
     fed = {graph.value(name) for name in options.inputs}
     for inputs, _ in model.signatures.values() if options.freeze_defaults else ():
         for key, pin in list(inputs.items()):
@@ -390,3 +394,8 @@ def freeze_defaults(context: Context) -> None:
             continue
         with suppress(Decline), Edit(graph, value.node, "freeze_default") as edit:
             edit.replace(value, default if default.node.graph is None else edit(Identity, default))
+            frozen.append(value.name)
+    if frozen and not is_asked:
+        context.note(
+            f"the result cannot have defaults, so those of {listed(frozen)} are constants; --inputs keeps an input"
+        )

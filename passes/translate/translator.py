@@ -63,7 +63,7 @@ class Translator:
         aliases = {name for name, value in outputs.items() if inputs.get(name) is value}
         for name, value in outputs.items():
             if name not in aliases:
-                edit.add_output(mapped[value], name)
+                edit.add_output(_shielded(edit, mapped[value]), name)
         edit.commit()
         graph = self.target.graph
         made = iter(graph.outputs)
@@ -156,6 +156,11 @@ def _input(edit: Edit, name: str, value: Value) -> Value:
     new.node.annotations = value.node.annotations
     edit.keep(new, name)
     return new
+
+
+def _shielded(edit: Edit, value: Value) -> Value:
+    is_made = value.tensor is None
+    return edit(Identity, value) if is_made and edit.dialect.kernels.needs_shield(value.node) else value
 
 
 def _known_as(new: Value, old: Value) -> Value:

@@ -5,7 +5,8 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("check", "step", "share"), [("round_trip", 1, 1.0), ("fold", 1, 0.65), ("convert", 7, 0.65), ("opset_9", 2, 0.6)]
+    ("check", "step", "share"),
+    [("round_trip", 1, 1.0), ("fold", 1, 0.65), ("convert", 7, 0.65), ("tflite", 5, 0.65), ("opset_9", 2, 0.6)],
 )
 def test_each_is_right_or_declined(check, step, share):
     cases = node_tests.cases()[::step]

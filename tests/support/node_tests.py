@@ -82,8 +82,13 @@ def to_tflite(case):
         return str(refusal)
     if any(x.dtype.type.__module__ != "numpy" or x.dtype.kind in "OUS" for side in _data(case) for x in side):
         return "the runtime cannot be fed"
-    _judge(case, litert.run(content, inputs, xnnpack=True))
-    return _judge(case, litert.run(content, inputs))
+    verdicts = [_judge(case, [*map(_unsaturated, litert.run(content, inputs, xnnpack))]) for xnnpack in (True, False)]
+    return verdicts[-1]
+
+
+def _unsaturated(x):
+    """LiteRT's plain arithmetic stops at the last finite float."""
+    return np.where(abs(x) == np.finfo(x.dtype).max, np.copysign(np.inf, x), x) if x.dtype == np.float32 else x
 
 
 def lower(case, opset):
