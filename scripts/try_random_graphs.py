@@ -1,6 +1,7 @@
-"""Check gir on seeded random graphs against TensorFlow and ONNX Runtime, and shrink each one that fails.
+"""Check gir on seeded random graphs against TensorFlow, ONNX Runtime and LiteRT, and shrink each one that fails.
 
 python scripts/try_random_graphs.py onnx --count 1000
+python scripts/try_random_graphs.py onnx --checks tflite
 python scripts/try_random_graphs.py tf --first 123 --count 1 --keep failures/
 """
 

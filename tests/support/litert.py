@@ -33,6 +33,20 @@ def run(model, arrays, xnnpack=False):
     return [lite.get_tensor(details["index"]) for details in lite.get_output_details()]
 
 
+def caller(content, xnnpack=False):
+    """A function from inputs by name to the outputs in order. Every call goes to the same interpreter."""
+    lite = interpreter(content, xnnpack)
+    runner = lite.get_signature_runner()
+    keys = {details["index"]: key for key, details in runner.get_output_details().items()}
+    order, inputs = [keys[details["index"]] for details in lite.get_output_details()], runner.get_input_details()
+
+    def call(feeds):
+        results = runner(**{key: np.asarray(feeds[key.removesuffix(":0")]) for key in inputs})
+        return [results[key] for key in order]
+
+    return call
+
+
 def inputs_for(model, free=2):
     """Floats around zero, the whole range of narrow integers, and wide ones that can be indices or divisors."""
     rng = np.random.default_rng(0)

@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from typing import NamedTuple
 
+import litert
 import numpy as np
 import onnx
 import referees
@@ -83,6 +84,43 @@ class Judge:
                 if self.survives_its_own_runtime() and _answers(runner, fed(feeds)):
                     raise AssertionError(f"as users run it: {error}") from error
                 tally.refused["the runtime's optimizer breaks the original too"] += 1
+
+    def check_on_litert(self, content, tally, stage=""):
+        """One interpreter takes all the samples, so that what a call leaves behind shows in the next."""
+        samples = self.samples + self.corners
+        full = [sample for sample in samples if self._has_elements(sample)]
+        for xnnpack in (False, True):
+            call = litert.caller(content, xnnpack)
+            self._check_calls(call, full, tally, stage + ("with XNNPACK" if xnnpack else "on LiteRT"))
+        for sample in samples:
+            if not self._has_elements(sample):  # A refusal may leave an interpreter unfit for use.
+                self._check_calls(litert.caller(content), [sample], tally, f"{stage}on LiteRT")
+
+    def check_by_position(self, message, tally):
+        run, names = referees.runner(message), [value.name for value in message.graph.input]
+
+        def call(feeds):
+            return run({name: feeds[name.removesuffix(":0")] for name in names})
+
+        self._check_calls(call, self.samples + self.corners, tally, "converted back")
+
+    def _check_calls(self, call, samples, tally, stage):
+        for feeds, wanted in samples:
+            try:
+                results = call(feeds)
+            except Exception as error:
+                assert not self._has_elements((feeds, wanted)), f"{stage}: {' '.join(str(error).split())[-400:]}"
+                tally.refused[f"{stage}, a kernel takes no empty tensor"] += 1
+                continue
+            if not self.case.finite:  # LiteRT's kernels clamp infinities and drop NaNs, so only the types must agree.
+                wanted, results = ([np.zeros_like(x) for x in side] for side in (wanted, results))
+            try:
+                self.compare(feeds, wanted, results)
+            except AssertionError as error:
+                raise AssertionError(f"{stage}: {error}") from None
+
+    def _has_elements(self, sample):
+        return all(map(np.size, (*sample[0].values(), *sample[1])))
 
     def optimized(self, options, tally):
         if "result" not in vars(self):
@@ -203,30 +241,63 @@ def check_idempotence(judge, options, tally):
         assert not again, f"optimizing again fires {again[0].rule} on {again[0].matched}"
 
 
+def _converted(model, format, options, tally):
+    try:
+        result = gir.convert(model, format, trace=(trace := gir.Trace()), **options)
+    except Unsupported as refusal:
+        tally.refused.update({f"{model.dialect.name} to {format}: {node.op_type}" for node in refusal.nodes})
+        return None
+    tally.fired.update(trace.fired)
+    return result
+
+
+def _between_runtimes(judge):
+    """The judge, on only those samples for which another runtime owes the same answers."""
+    message = judge.case.message
+    if judge.case.is_extreme:  # TensorFlow takes denormal numbers for 0, and ONNX Runtime does not.
+        return judge.only([])
+    if undefined := _undefined_in_corners(message):
+        return judge.without_corners(undefined)
+    if any(isinstance(node.op, ops.Conv) for node in gir.load(message).nodes()):
+        # A size of 1 may not fill its window.
+        empty = [corner for corner in judge.corners if not all(map(np.size, corner[0].values()))]
+        return judge.only(judge.samples + empty)
+    return judge
+
+
 def check_convert(judge, options, tally):
     message = judge.case.message
     is_onnx = isinstance(message, onnx.ModelProto)
-    trace, options = gir.Trace(), {name: value for name, value in options.items() if name != "opset"}
+    options = {name: value for name, value in options.items() if name != "opset"}
     if not is_onnx and (lot := zlib.crc32(message.SerializeToString(deterministic=True)) % 16) < 4:
         options["opset"] = 9 + lot
-    try:
-        model = gir.convert(gir.load(message), "graphdef" if is_onnx else "onnx", trace=trace, **options)
-    except Unsupported as refusal:
-        tally.refused.update({f"convert: {node.op_type}" for node in refusal.nodes})
+    if model := _converted(gir.load(message), "graphdef" if is_onnx else "onnx", options, tally):
+        _between_runtimes(judge).check(gir.to_message(model), tally, may_refuse_nothing=True)
+
+
+def check_tflite(judge, options, tally):
+    """To TFLite; and from that file, optimized again, on to ONNX."""
+    message, judge = judge.case.message, _between_runtimes(judge)
+    options = {name: value for name, value in options.items() if name != "opset"}
+    if not (model := _converted(gir.load(message), "tflite", options, tally)):
         return
-    tally.fired.update(trace.fired)
-    if judge.case.is_extreme:  # TensorFlow takes denormal numbers for 0, and ONNX Runtime does not.
-        judge = judge.only([])
-    elif undefined := _undefined_in_corners(message):
-        judge = judge.without_corners(undefined)
-    elif any(isinstance(node.op, ops.Conv) for node in gir.load(message).nodes()):
-        # A size of 1 may not fill its window.
-        empty = [corner for corner in judge.corners if not all(map(np.size, corner[0].values()))]
-        judge = judge.only(judge.samples + empty)
-    judge.check(gir.to_message(model), tally, may_refuse_nothing=True)
+    content = gir.to_bytes(model)
+    judge.check_on_litert(content, tally)
+    assert gir.to_bytes(gir.load(content)) == content, "opening and saving changes the file"
+    gir.optimize(again := gir.load(content))
+    if (optimized := gir.to_bytes(again)) != content:
+        judge.check_on_litert(optimized, tally, "optimized again, ")
+    if back := _converted(gir.load(optimized), "onnx", {}, tally):
+        judge.check_by_position(gir.to_message(back), tally)
 
 
-CHECKS = {"meaning": check_meaning, "optimize": check_optimize, "convert": check_convert, "again": check_idempotence}
+CHECKS = {
+    "meaning": check_meaning,
+    "optimize": check_optimize,
+    "convert": check_convert,
+    "again": check_idempotence,
+    "tflite": check_tflite,
+}
 
 
 def trial(format, seed, tally=None, checks=CHECKS, **part):
@@ -260,10 +331,11 @@ def shrink(format, seed, check):
 def blame(case, options, check):
     """The rewrite at fault, if the answers changed."""
     other = "graphdef" if isinstance(case.message, onnx.ModelProto) else "onnx"
+    options = {name: value for name, value in options.items() if name != "opset" or check != "tflite"}
 
     def job(model, trace):
-        if check == "convert":
-            return gir.convert(model, other, trace=trace, **options)
+        if check in ("convert", "tflite"):
+            return gir.convert(model, other if check == "convert" else check, trace=trace, **options)
         return gir.optimize(model, trace=trace, **options)
 
     try:
