@@ -83,6 +83,8 @@ def emit_slice(op_type: str, b: Builder, op: Slice, x: Value, starts: Value, sto
     if min(axes, default=0) < 0 or not axes:
         places += [None, *range(min(axes, default=0), 0)]
     items = tuple(Item(ELLIPSIS) if axis is None else chosen.get(axis, Item()) for axis in places)
+    if b.lowering:  # The file may not tell that there is a bound for each axis.
+        starts, stops = (v if v.type.static_shape else vectors.reshape(b, v, len(axes)) for v in (starts, stops))
     if tuple(places) != axes:
         require(b.lowering or (starts.tensor and stops.tensor), "its bounds would need to be rearranged")
         order = [axes.index(axis) if axis in axes else 0 for axis in places]

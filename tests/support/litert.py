@@ -47,6 +47,14 @@ def caller(content, xnnpack=False):
     return call
 
 
+def meets_nothing(content, feeds):
+    """Whether a tensor inside the model is empty on these inputs."""
+    lite = interpreter(content)
+    runner = lite.get_signature_runner()
+    runner(**{key: np.asarray(feeds[key.removesuffix(":0")]) for key in runner.get_input_details()})
+    return any(0 in details["shape"] for details in lite.get_tensor_details())
+
+
 def inputs_for(model, free=2):
     """Floats around zero, the whole range of narrow integers, and wide ones that can be indices or divisors."""
     rng = np.random.default_rng(0)

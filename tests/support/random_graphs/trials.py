@@ -89,10 +89,11 @@ class Judge:
         """One interpreter takes all the samples, so that what a call leaves behind shows in the next."""
         samples = self.samples + self.corners
         full = [sample for sample in samples if self._has_elements(sample)]
-        for xnnpack in (False, True):
-            call = litert.caller(content, xnnpack)
-            self._check_calls(call, full, tally, stage + ("with XNNPACK" if xnnpack else "on LiteRT"))
-        for sample in samples:
+        self._check_calls(litert.caller(content), full, tally, f"{stage}on LiteRT")
+        solid = [sample for sample in full if not litert.meets_nothing(content, sample[0])]  # XNNPACK takes no others.
+        self._check_calls(litert.caller(content, xnnpack=True), solid, tally, f"{stage}with XNNPACK")
+        has_softmax = any("SOFTMAX" in name for name in gir.load(content).operator_counts())  # Of nothing, it crashes.
+        for sample in () if has_softmax else samples:
             if not self._has_elements(sample):  # A refusal may leave an interpreter unfit for use.
                 self._check_calls(litert.caller(content), [sample], tally, f"{stage}on LiteRT")
 
