@@ -45,6 +45,7 @@ class Need(NamedTuple):
 
 class Kernels:
     has_complex_numbers = False
+    has_lists = True  # Or sequences.
     takes_defaults = True  # Callers may leave out an input that has one.
     plans_ahead = False  # It allocates for the inputs' shapes, and follows sizes that far only through int32.
     attention_hides_lowest = False  # A query whose mask is all the lowest float gets zeros, and not the values' mean.

@@ -10,6 +10,7 @@ from gir.ir.traversal import reach
 from gir.targets.kernels import Kernels, operand
 
 kernels = Kernels("LiteRT")
+kernels.has_lists, kernels.infers_untaken_branches = False, True
 kernels.plans_ahead, kernels.takes_defaults = True, False
 
 _MAX_SEARCHED = 64
@@ -117,6 +118,12 @@ def empty_and_sized_while_running(node: Node) -> bool:
     return is_computed and any(
         not sizes.differ(sizes.product(x.shape or (0,)), 0) for x in node.outputs if x.shape != ()
     )
+
+
+@kernels.is_misoptimized_as_output("DEQUANTIZE")
+def dequantized_weights(node: Node) -> bool:
+    """XNNPACK keeps those to itself."""
+    return operand(node).tensor is not None
 
 
 @kernels.is_fragile("RESHAPE")

@@ -11,7 +11,7 @@ from gir import dtypes, sizes
 from gir.errors import Decline, known, require
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Value
-from gir.ir.types import Kind, Type
+from gir.ir.types import Kind, Type, unknown_shape
 from gir.ops import lists, vectors
 from gir.ops.control import Choose, Conditional, If, Loop, Repeat, Trip, passed_on
 from gir.ops.elementwise import Add, And, Equal, Greater, Less, Minimum, NotEqual, Or, Sub
@@ -175,6 +175,8 @@ class LoopTranslation:
     def _carried_type(self, position: int) -> Type:
         first = self._initial[position]
         kind = held_type(self._inputs[position].type, first.dtype.is_complex)
+        if kind.kind is Kind.SEQUENCE and first.type.kind is Kind.TENSOR:  # It is held joined.
+            return Type(first.dtype, unknown_shape(first.rank))
         if kind.kind is not Kind.VARIANT:
             return kind._replace(dtype=first.dtype) if kind.kind is Kind.TENSOR else kind
         if first.type.kind is Kind.SEQUENCE:

@@ -25,6 +25,7 @@ from gir.passes.translate.control import LoopTranslation, Translations, translat
 from gir.passes.translate.element_types import held_tensor, held_type
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
+from gir.passes.translate.sequences import JoinedSequences
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
@@ -38,6 +39,7 @@ class Translator:
         self.unsupported: dict[Node, str] = {}
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
+        self._sequences = None if target.dialect.kernels.has_lists else JoinedSequences()
         self._tables = Tables()
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
@@ -112,6 +114,8 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
+        if self._sequences and self._sequences.concerns(node):
+            return self._sequences.results(edit, node, operands)
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)
