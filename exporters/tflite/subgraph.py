@@ -45,6 +45,8 @@ class SubgraphWriter:
         is_new = not part.function and not any(tensors.NOTED in value.node.attrs for value in part.inputs)
         self._first_sizes = first_sizes.first_sizes(part.graph) if is_new else {}
         inputs = list(map(self.index, part.inputs))
+        if not earlier and _may_not_fit(part):
+            self._add_deferral()
         for node in part.nodes:
             if node.domain != STRUCTURAL:
                 self._add_operator(node)
@@ -157,16 +159,28 @@ class SubgraphWriter:
     def _add_variable(self, first: Value) -> int:
         """A variable tensor that is set to this value on every call, for a fused layer to change in place.
 
-        The runtime would copy a constant only once, so this adds it to another variable, which stays zero.
+        Any plainer copy would be made only once of a constant, or share its input's memory. This one has another
+        variable choose between the value and itself.
         """
 
         def variable(role: str, kind: Type) -> int:
-            table = {"type": kind.dtype, "name": f"{first.name}/{role}_{len(self._tensors)}", "is_variable": True}
-            return self._place(table | tensors.shape_fields(kind))
+            return self._add_scratch(f"{first.name}/{role}", kind, is_variable=True)
 
-        zero, state = variable("zero", Type(first.dtype, (1,))), variable("state", first.type)
-        self._append(Code("ADD"), [self.index(first), zero], [state], {"builtin_options": ("AddOptions", {})})
+        choice, state = variable("choice", Type(dtypes.bool_, (1,))), variable("state", first.type)
+        self._append(Code("SELECT_V2"), [choice, self.index(first), self.index(first)], [state], {})
         return state
+
+    def _add_deferral(self) -> None:
+        """The runtime checks the sizes in both branches beforehand, but stops at a result that it cannot size."""
+        one, some = Type(dtypes.int32, (1,)), Type(dtypes.int32, [None])
+        given = self._add_scratch("deferral", one, Tensor.of([0], dtypes.int32))
+        results = [self._add_scratch("deferral", kind) for kind in (some, one)]
+        options = {"builtin_options": ("UniqueOptions", {"idx_out_type": dtypes.int32})}
+        self._append(Code("UNIQUE"), [given], results, options)
+
+    def _add_scratch(self, name: str, kind: Type, held: Tensor | None = None, **fields: Any) -> int:
+        table = {"type": kind.dtype, "name": f"{name}_{len(self._tensors)}", **fields}
+        return self._place(table | tensors.shape_fields(kind), held)
 
     def _append(self, code: Code, inputs: Sequence[int], outputs: Sequence[int], fields: Table) -> None:
         earlier = self._earlier["operators"][len(self._operators)] if self._earlier else None
@@ -215,3 +229,12 @@ class SubgraphWriter:
         if not isinstance(reference, FunctionRef) or reference.name not in self._numbering.functions:
             raise GirError(f"nothing was written, because an operator runs {reference!r}, which is not a function")
         return self._numbering.functions[reference.name]
+
+
+def _may_not_fit(part: Part) -> bool:
+    """Whether it is a branch that may be given sizes on which it cannot run, on the calls that do not take it."""
+    owner, working = part.graph.owner, [node for node in part.nodes if node.domain != STRUCTURAL]
+    if owner is None or owner.op_type != "IF" or all(x.type.static_shape is not None for x in part.inputs if x.uses):
+        return False
+    is_deferred = bool(working) and working[0].op_type == "UNIQUE"
+    return not is_deferred and any(len(node.inputs) > 1 or node.op_type in ("SQUEEZE", "UNPACK") for node in working)

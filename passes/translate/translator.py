@@ -15,11 +15,13 @@ from gir.ir.traversal import needed_for
 from gir.ir.types import Kind
 from gir.ops.base import Op, Opaque
 from gir.ops.control import Call, Conditional, Loop
+from gir.ops.elementwise import Erf, Gelu
 from gir.ops.lists import ListOf, NewList
 from gir.ops.recurrent import LSTM
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
+from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
@@ -29,6 +31,7 @@ from gir.passes.translate.sequences import JoinedSequences
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
+from gir.targets import Target
 
 
 class Translator:
@@ -41,6 +44,7 @@ class Translator:
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._sequences = None if target.dialect.kernels.has_lists else JoinedSequences()
         self._tables = Tables()
+        self._lacks_erf = not Target(target.dialect.name).has(Erf)
 
     def translate(self, source: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> None:
         """The main graph, with these inputs and outputs under these names."""
@@ -116,6 +120,8 @@ class Translator:
             return self._complex.results(edit, node, _with_context(op, node), operands)
         if self._sequences and self._sequences.concerns(node):
             return self._sequences.results(edit, node, operands)
+        if self._lacks_erf and (x := gelu_argument(node)) is not None and x in mapped:
+            return [edit(Gelu, mapped[x])]  # No rule could tell it once the error function is spelled out.
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         return edit.results(_with_context(op, node), *operands)

@@ -249,9 +249,10 @@ def test_an_operator_means_what_its_kernel_does(inputs, body):
     assert not [node.op.reason for node in model.nodes() if isinstance(node.op, Opaque)]
     wanted = litert.run(content, arrays := litert.inputs_for(model))
     assert_close(interpreted(model, arrays), wanted, steps)
-    if "BITCAST" not in body and "RFFT" not in body:  # ONNX has no complex numbers, and no such cast at opset 18.
+    is_streaming = any(f"= {name}(" in body for name in ("RNN", "LSTM", "SVDF"))  # It converts only with its state.
+    if not is_streaming and "BITCAST" not in body and "RFFT" not in body:  # ONNX has neither at opset 18.
         assert_close(on_onnx_runtime(model, arrays), wanted, steps)
-    if "RFFT" not in body:
+    if not is_streaming and "RFFT" not in body:
         assert_close(interpreted(gir.convert(model, "saved_model"), arrays), wanted, steps)
     gir.optimize(model)
     assert_close(litert.run(model, arrays), wanted)
@@ -295,7 +296,51 @@ def test_detections_with_tied_scores(regular):
     *wanted, count = litert.run(model, arrays)
     *got, found = on_onnx_runtime(model, arrays)
     assert found == count > 2
-    assert_close(*([x[:, : int(count[0])] for x in side] for side in (got, wanted)))
+    for results in (got, interpreted(model, arrays)[:3]):
+        assert_close(*([x[:, : int(count[0])] for x in side] for side in (results, wanted)))
+
+
+@pytest.mark.parametrize("sigma", [None, 0, 0.4])
+def test_suppression_takes_an_overlap_at_the_threshold_for_too_much(sigma):
+    limits = "int32[] 5, float32[] 0.5, float32[] 0.1"
+    body = f"y, n = NON_MAX_SUPPRESSION_V4(x, z, {limits})"
+    if sigma is not None:
+        body = f"y, s, n = NON_MAX_SUPPRESSION_V5(x, z, {limits}, float32[] {sigma})"
+    model = litert.parse("x: float32[4,4], z: float32[4]", body, body.partition(" =")[0])
+    arrays = [np.float32([[0, 0, 2, 2], [0, 0, 2, 1], [1, 1, 3, 3], [5, 5, 6, 6]]), np.float32([0.9, 0.8, 0.7, 0.68])]
+    wanted = litert.run(model, arrays)
+    assert wanted[-1] == 3
+    assert_close(interpreted(model, arrays), wanted)
+    assert_close(on_onnx_runtime(model, arrays), wanted)
+
+
+def test_a_spectrum_of_two_axes():
+    body = f"y = COMPLEX_ABS(RFFT2D(x, {ints(4, 8)}) {{output_dtypes=[complex64]}})"
+    model = litert.parse("x: float32[2,3,9]", body)
+    assert_close(on_onnx_runtime(model, arrays := litert.inputs_for(model)), litert.run(model, arrays))
+
+
+def test_the_audio_front_end():
+    frames = {"window_size": 100, "stride": 40, "magnitude_squared": True}
+    bands = {"lower_frequency_limit": 20.9, "upper_frequency_limit": 4000.0}
+    bands |= {"filterbank_channel_count": 12, "dct_coefficient_count": 5}
+    body = f"""power = custom::AudioSpectrogram(x) {{{custom_options(flexbuffers.Dumps(frames))}}}
+        y = custom::Mfcc(power, int32[1] 16000) {{{custom_options(flexbuffers.Dumps(bands))}}}"""
+    model = litert.parse("x: float32[300,2]", body, "power, y")
+    assert_close(on_onnx_runtime(model, arrays := litert.inputs_for(model)), litert.run(model, arrays))
+
+
+def test_mediapipe_s_pool_and_its_inverse_put_each_maximum_back():
+    options = custom_options(struct.pack("<10i", 1, 3, 2, 3, 2, 0, 0, 0, 0, 0))
+    body = f"""most, places = custom::MaxPoolingWithArgmax2D(x) {{{options}}}
+        y = custom::MaxUnpooling2D(most, places) {{{options}}}"""
+    model = litert.parse("x: float32[n,4,6,3]", body, "most, places, y")
+    (x,) = arrays = litert.inputs_for(model)
+    tiles = x.reshape(2, 2, 2, 2, 3, 3).transpose(0, 1, 3, 5, 2, 4).reshape(2, 2, 2, 3, 6)
+    most = tiles.max(-1)
+    wanted = [most, tiles.argmax(-1).astype("f") + 0.1, np.where(x == most.repeat(2, 1).repeat(3, 2), x, 0)]
+    assert_close(interpreted(model, arrays), wanted)
+    assert_close(on_onnx_runtime(model, arrays), wanted)
 
 
 def test_mediapipe_s_transposed_convolution_is_the_builtin_one_with_a_bias():

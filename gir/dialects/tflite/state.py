@@ -119,7 +119,7 @@ def is_variable(value: Value) -> bool:
 def is_set_afresh(state: Value) -> bool:
     """Whether a variable tensor gets a new value on every call, as gir writes it, and has no other reader."""
     has_variable = any(value and value.node.op_type == VARIABLE for value in state.node.inputs)
-    return state.node.op_type == "ADD" and has_variable and len(state.uses) == 1 and not state.pins
+    return state.node.op_type == "SELECT_V2" and has_variable and len(state.uses) == 1 and not state.pins
 
 
 def give_last_state(node: Node) -> list[Value]:

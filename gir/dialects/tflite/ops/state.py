@@ -31,7 +31,7 @@ tflite.reads(TableSize(is_vector=True), "HASHTABLE_SIZE")
 def _state(n: Reading) -> View:
     node = n.node
     is_private = len(node.output.uses) == 1 and not node.pins and node.graph is node.graph.model.graph
-    never_changes = not node.pins and all(reader.op_type == "ADD" for reader in node.output.consumers)
+    never_changes = not node.pins and all(reader.op_type == "SELECT_V2" for reader in node.output.consumers)
     require(is_private or never_changes, "it is state that several operators or the trips of a loop share")
     kind = tensors.declared_type({**n[tensors.NOTED][0], "shape_signature": ()})
     known(kind.static_shape, "the shape of the state")
