@@ -18,6 +18,14 @@ def test_answers_survive_optimization_and_conversion(format, count, share):
     assert len(rules & tally.fired.keys()) >= share * len(rules)
 
 
+@pytest.mark.parametrize(("format", "count"), [("onnx", 50), ("tf", 20)])
+def test_answers_survive_the_way_through_tflite(format, count):
+    tally = trials.Tally(Counter(), Counter())
+    failures = {seed: trials.trial(format, seed, tally, ["tflite"]) for seed in range(count)}
+    assert not {seed: failure for seed, failure in failures.items() if failure}
+    assert sum(times for reason, times in tally.refused.items() if " to " in reason) <= count // 5
+
+
 def test_a_size_that_is_refined_while_it_is_respelled():
     model = onnx_model(
         """g (float[?,k] x) => (float[?,?] y) {

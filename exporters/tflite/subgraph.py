@@ -171,7 +171,7 @@ class SubgraphWriter:
         return state
 
     def _add_deferral(self) -> None:
-        """The runtime checks the sizes in both branches beforehand, but stops at a result that it cannot size."""
+        """The runtime checks the sizes in every subgraph beforehand, but stops at a result that it cannot size."""
         one, some = Type(dtypes.int32, (1,)), Type(dtypes.int32, [None])
         given = self._add_scratch("deferral", one, Tensor.of([0], dtypes.int32))
         results = [self._add_scratch("deferral", kind) for kind in (some, one)]
@@ -232,9 +232,12 @@ class SubgraphWriter:
 
 
 def _may_not_fit(part: Part) -> bool:
-    """Whether it is a branch that may be given sizes on which it cannot run, on the calls that do not take it."""
+    """Whether it is a branch or a loop's body that may be given sizes that it cannot run on, where it does not run."""
     owner, working = part.graph.owner, [node for node in part.nodes if node.domain != STRUCTURAL]
-    if owner is None or owner.op_type != "IF" or all(x.type.static_shape is not None for x in part.inputs if x.uses):
+    if owner is None or not working or working[0].op_type == "UNIQUE":
         return False
-    is_deferred = bool(working) and working[0].op_type == "UNIQUE"
-    return not is_deferred and any(len(node.inputs) > 1 or node.op_type in ("SQUEEZE", "UNPACK") for node in working)
+    if all(value.type.static_shape is not None for value in part.inputs if value.uses):
+        return False
+    if owner.op_type == "IF":
+        return any(len(node.inputs) > 1 or node.op_type in ("SQUEEZE", "UNPACK") for node in working)
+    return owner.op_type == "WHILE" and any(node.op_type in ("ARG_MAX", "ARG_MIN") for node in working)  # Of nothing.

@@ -188,7 +188,8 @@ def _stems(model: Model, variables: Mapping[Key, Node]) -> dict[Key, str]:
     taken = {key for signature in model.signatures.values() for side in signature for key in side}
     stems = {}
     for key, variable in variables.items():
-        base = stem = re.sub(r"[^A-Za-z0-9]+", "_", variable.title).strip("_") or "state"
+        base = re.sub(r"[^A-Za-z0-9]+", "_", variable.title).strip("_") or "state"
+        base = stem = f"state_{base}" if base[0].isdigit() else base
         number = 0
         while any(name in taken or model.graph.has_name(name) for name in (f"{stem}_in", f"{stem}_out")):
             stem = f"{base}_{(number := number + 1)}"

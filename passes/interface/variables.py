@@ -148,7 +148,8 @@ class Threading:
             held[key] = value
         elif isinstance(op, VariableAccess):
             edit.replace(node.output, value)
-        self._trace.commit(edit)
+        if edit.pending or edit.replacements:  # Without control edges, a plain assignment leaves nothing behind.
+            self._trace.commit(edit)
 
     def _read_references(self, node: Node, held: Mapping[Key, Value]) -> None:
         """Any other reader of a reference sees what the variable holds when that reader runs."""

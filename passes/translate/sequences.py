@@ -1,4 +1,7 @@
-"""Sequences for a target that has no lists. One that is only appended to, and then joined, is held joined."""
+"""Sequences for a target that has no lists.
+
+One that is only appended to and then joined is held joined. The slices of a tensor are held stacked.
+"""
 
 from __future__ import annotations
 
@@ -10,39 +13,61 @@ import numpy as np
 from gir.errors import Decline, require
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
-from gir.ir.types import normalize_axis
+from gir.ir.types import Kind, normalize_axis
 from gir.ops import lists, vectors
+from gir.ops.base import Op
 from gir.ops.control import Conditional, Loop
 from gir.ops.elementwise import Mul
-from gir.ops.indexing import Concat
-from gir.ops.sequences import EmptySequence, JoinSequence, SequenceInsert, SequenceOf, SplitToSequence
+from gir.ops.indexing import Concat, Gather
+from gir.ops.sequences import (
+    EmptySequence,
+    JoinSequence,
+    SequenceAt,
+    SequenceInsert,
+    SequenceLength,
+    SequenceOf,
+    SplitToSequence,
+    moved_axis,
+)
 from gir.ops.shapes import Unsqueeze
 from gir.ops.sources import Identity
 from gir.rewrite.builder import Builder
 
-_OTHER_USE = "the target has no sequences, and this one is not just appended to and then joined"
+_READERS = (SequenceAt, SequenceLength, JoinSequence)
+_OTHER_USE = "the target has no sequences, and this one is neither a tensor's slices nor just appended to and joined"
 
 
-class JoinedSequences:
+class SequenceLowering:
     """Those of one model."""
 
     def __init__(self) -> None:
         self._joins: dict[Value, tuple[JoinSequence, int]] = {}  # With the rank of the result.
+        self._stacked: set[Value] = set()
 
     def concerns(self, node: Node) -> bool:
-        return isinstance(node.op, EmptySequence | SequenceOf | SplitToSequence | SequenceInsert | JoinSequence)
+        return any(value and value.type.kind is Kind.SEQUENCE for value in (*node.operands, *node.outputs))
 
     def results(self, b: Builder, node: Node, operands: Sequence[Any]) -> list[Value]:
         op = node.op
+        if isinstance(op, Identity) and node.operands[0] in self._joins:
+            return [operands[0]]
+        if isinstance(op, SplitToSequence):
+            require(not any(operands[1:]) and not node.pins, _OTHER_USE)
+            require(all(isinstance(reader.op, _READERS) for reader in node.output.consumers), _OTHER_USE)
+            self._stacked.add(node.output)
+            stacked = moved_axis(b, operands[0], op.axis, 0)
+            return [b(Unsqueeze((vectors.axis_of(stacked, op.axis) + 1,)), stacked) if op.keeps_axis else stacked]
+        if node.operands and node.operands[0] in self._stacked:
+            return [_read_stacked(b, op, *operands)]
         if isinstance(op, JoinSequence | SequenceInsert):
             require(node.operands[0] in self._joins, _OTHER_USE)
             if isinstance(op, JoinSequence):
                 return [operands[0]]
             return [_appended(b, operands[0], operands[1], self._joins[node.operands[0]][0])]
+        require(isinstance(op, EmptySequence | SequenceOf), _OTHER_USE)
         join, rank = self._follow(node)
         if isinstance(op, EmptySequence):
             return [b.constant(np.zeros([0] * rank), op.dtype)]
-        require(isinstance(op, SequenceOf), _OTHER_USE)
         return [b(Concat(normalize_axis(join.axis, rank)), *(_part(b, item, join) for item in operands))]
 
     def _follow(self, origin: Node) -> tuple[JoinSequence, int]:
@@ -57,6 +82,19 @@ class JoinedSequences:
         found = join, ranks.pop() + join.new_axis
         self._joins.update(dict.fromkeys(states, found))
         return found
+
+
+def _read_stacked(b: Builder, op: Op, stacked: Value, position: Value | None = None) -> Value:
+    if position is not None:
+        return b(Gather(0, wraps=True), stacked, lists.scalar(b, position))
+    if not isinstance(op, JoinSequence):
+        return vectors.size_of(b, stacked, 0)
+    axis = normalize_axis(op.axis, stacked.rank - 1 + op.new_axis)
+    moved = moved_axis(b, stacked, 0, axis)
+    if op.new_axis:
+        return moved
+    before, after = (vectors.sizes_of(b, moved, axes) for axes in (range(axis), range(axis + 2, moved.rank)))
+    return vectors.reshape(b, moved, before, vectors.count(b, moved, (axis, axis + 1)), after)
 
 
 def _part(b: Builder, item: Value, join: JoinSequence) -> Value:

@@ -1,6 +1,7 @@
 """Each operator that gir reads from TFLite: evaluated, optimized and converted, against TFLite's own kernels."""
 
 import base64
+import struct
 
 import litert
 import numpy as np

@@ -76,6 +76,15 @@ def test_a_sequence_that_is_appended_to_and_joined(join):
     check(model, *({"trips": np.array(trips), "x": random(n, 4)} for trips, n in ((3, 2), (1, 5))))
 
 
+@pytest.mark.parametrize("keeps", [0, 1])
+def test_the_slices_of_a_tensor_as_a_sequence(keeps):
+    more = ",?" * keeps
+    model = onnx_model(f"""g (float[2,n,3] x, int64 i) => (float[?,?{more}] y, float[?,?{more}] z, int64 count) {{
+        all = SplitToSequence<axis=-2, keepdims={keeps}>(x) y = SequenceAt(all, i)
+        z = ConcatFromSequence<axis=-1>(all) count = SequenceLength(all) }}""")
+    check(model, {"x": random(2, 4, 3), "i": np.array(-1)}, {"x": random(2, 2, 3), "i": np.array(0)})
+
+
 def recurrent(kind="LSTM", batch=2, outputs="y, h", rest="", direction="forward", attrs=""):
     count, gates = 1 + (direction == "bidirectional"), {"LSTM": 4, "GRU": 3, "RNN": 1}[kind] * 5
     ranks = {"y": "?,?,?,5", "h": "?,?,5", "c": "?,?,5"}
@@ -154,7 +163,13 @@ def test_a_spectrogram_and_its_cepstrum():
         power = tf.raw_ops.AudioSpectrogram(input=x, window_size=100, stride=40, magnitude_squared=True)
         return tf.raw_ops.Mfcc(spectrogram=power, sample_rate=16000)
 
-    check(tf_graph(build, x=("float32", [None, 2])), {"x": random(300, 2)}, {"x": random(100, 2)}, outputs=["y"], tolerance=1e-4)
+    check(
+        tf_graph(build, x=("float32", [None, 2])),
+        {"x": random(300, 2)},
+        {"x": random(100, 2)},
+        outputs=["y"],
+        tolerance=1e-4,
+    )
 
 
 def test_suppression_with_tied_scores_and_flat_boxes():

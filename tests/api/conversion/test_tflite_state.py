@@ -11,7 +11,7 @@ import gir
 
 HANDLE = 'VAR_HANDLE() {shared_name="%s", output_dtypes=[resource]}'
 SETUP = f"""function setup() {{ total = {HANDLE % "total"}\n gain = {HANDLE % "gain"}
-    ^"" = ASSIGN_VARIABLE(total, float32[2] [1, 2])\n ^"" = ASSIGN_VARIABLE(gain, float32[2] [3, 4])\n return }}"""
+    ^"" = ASSIGN_VARIABLE(total, float32[2] [1, 2])\n ^"" = ASSIGN_VARIABLE(gain, float32[2] [3, 4]) }}\n"""
 
 
 def with_variables(body, outputs="y", rest=""):
@@ -150,7 +150,7 @@ def test_a_table_that_is_filled_once():
     table = "table = HASHTABLE() {table_id=3, key_dtype=int64, value_dtype=string, output_dtypes=[resource], _tensors=[{shape=[1], type=resource}]}\n"
     body = f"""^"" = CALL_ONCE() {{init=@setup}}\n {table} y = HASHTABLE_FIND(table, x, string[1] ["none"])
         n = HASHTABLE_SIZE(table)"""
-    setup = f'function setup() {{ {table} ^"" = HASHTABLE_IMPORT(table, int64[2] [4, 7], string[2] ["a", "b"]) return }}'
+    setup = f'function setup() {{ {table} ^"" = HASHTABLE_IMPORT(table, int64[2] [4, 7], string[2] ["a", "b"]) }}'
     content, keys = gir.to_bytes(litert.parse("x: int64[3]", body, "y, n", setup)), np.array([7, 1, 4])
     words, count = referees.run(gir.to_message(gir.convert(gir.load(content), "onnx")), {"x": keys})
     wanted = litert.run(content, [keys])

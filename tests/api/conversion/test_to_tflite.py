@@ -108,7 +108,7 @@ def test_a_spelled_out_hard_swish_is_one_operator(gate):
     assert check(message) == {"HARD_SWISH": 1}
 
 
-@pytest.mark.parametrize("name", "Erf Asin Acos Atan Sinh Cosh Asinh Acosh Atanh".split())
+@pytest.mark.parametrize("name", ["Erf", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"])
 def test_formulas_keep_their_digits(name):
     sizes = np.concatenate([np.logspace(-20, 1.9, 200), np.linspace(0, 5, 201), [1 + 1e-6, 1 - 1e-6]])
     sizes = np.append(sizes, [] if name in ("Sinh", "Cosh") else [1e4, 1e19, 1e30])
