@@ -48,12 +48,14 @@ _RANKS = {
 }
 # The inputs whose values settle the size of the result.
 _SIZED_BY = {
-    **dict.fromkeys("WHERE UNIQUE RANGE".split(), slice(None)),
+    **dict.fromkeys(["WHERE", "UNIQUE", "RANGE"], slice(None)),
     **dict.fromkeys(
-        "RESHAPE SLICE STRIDED_SLICE SPLIT_V TILE BROADCAST_TO PAD MIRROR_PAD TOPK_V2".split(), slice(1, None)
+        ["RESHAPE", "SLICE", "STRIDED_SLICE", "SPLIT_V", "TILE", "BROADCAST_TO", "PAD", "MIRROR_PAD", "TOPK_V2"],
+        slice(1, None),
     ),
     **dict.fromkeys(
-        "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL PADV2 ONE_HOT".split(), slice(1, 2)
+        ["SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL", "PADV2", "ONE_HOT"],
+        slice(1, 2),
     ),
     **dict.fromkeys(
         ["SCATTER_ND", *(f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN"))], slice(1, None)

@@ -27,7 +27,7 @@ from gir.passes.translate.control import LoopTranslation, Translations, translat
 from gir.passes.translate.element_types import held_tensor, held_type
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
-from gir.passes.translate.sequences import JoinedSequences
+from gir.passes.translate.sequences import SequenceLowering
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
@@ -42,7 +42,7 @@ class Translator:
         self.unsupported: dict[Node, str] = {}
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
-        self._sequences = None if target.dialect.kernels.has_lists else JoinedSequences()
+        self._sequences = None if target.dialect.kernels.has_lists else SequenceLowering()
         self._tables = Tables()
         self._lacks_erf = not Target(target.dialect.name).has(Erf)
 

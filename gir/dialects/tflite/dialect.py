@@ -29,8 +29,24 @@ _NOTES = frozenset({tensors.NOTED, operators.NOTED, HOME})
 _OF_PORTS = frozenset({INPUT_LEVELS, OUTPUT_LEVELS, OUTPUT_DTYPES})
 # The operators whose shape rules need a rank, with the input whose element type they pass on.
 _KEEP_DTYPE = {"SPLIT": 1} | dict.fromkeys(
-    """STRIDED_SLICE SLICE GATHER GATHER_ND CONCATENATION PACK UNPACK SPLIT_V SQUEEZE EXPAND_DIMS RESHAPE TILE PAD PADV2
-    MIRROR_PAD TRANSPOSE""".split(),
+    [
+        "STRIDED_SLICE",
+        "SLICE",
+        "GATHER",
+        "GATHER_ND",
+        "CONCATENATION",
+        "PACK",
+        "UNPACK",
+        "SPLIT_V",
+        "SQUEEZE",
+        "EXPAND_DIMS",
+        "RESHAPE",
+        "TILE",
+        "PAD",
+        "PADV2",
+        "MIRROR_PAD",
+        "TRANSPOSE",
+    ],
     0,
 )
 # Metadata that changes how the model is run.
