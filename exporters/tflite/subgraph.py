@@ -12,6 +12,7 @@ from gir.dialects.tflite.format.schema import UNKNOWN, Table
 from gir.dialects.tflite.format.tensors import BLOCK_OPERANDS, INPUT_LEVELS, OUTPUT_LEVELS, levels_at
 from gir.dialects.tflite.format.versions import version_for
 from gir.dialects.tflite.format.writing import Outside
+from gir.dialects.tflite.state import is_variable
 from gir.errors import GirError
 from gir.exporters.tflite import first_sizes
 from gir.exporters.tflite.entries import Part
@@ -44,6 +45,8 @@ class SubgraphWriter:
         is_new = not part.function and not any(tensors.NOTED in value.node.attrs for value in part.inputs)
         self._first_sizes = first_sizes.first_sizes(part.graph) if is_new else {}
         inputs = list(map(self.index, part.inputs))
+        if not earlier and _may_not_fit(part):
+            self._add_deferral()
         for node in part.nodes:
             if node.domain != STRUCTURAL:
                 self._add_operator(node)
@@ -79,6 +82,8 @@ class SubgraphWriter:
     def _operand(self, node: Node, position: int) -> int:
         if (value := node.inputs[position]) is None:
             return _ABSENT
+        if position in operators.STATE_AT.get(node.op_type, ()) and self._needs_variable(value):
+            return self._add_variable(value)
         wanted = levels_at(node, INPUT_LEVELS, position)
         if wanted is None and (node.op_type in PASS_BYTES or node.op_type in IGNORE_LEVELS):
             return self.index(value)
@@ -148,6 +153,35 @@ class SubgraphWriter:
             self._append(Code("SHAPE"), [index], [sizes], options)
         self._append(Code("RESHAPE"), [index, sizes], [result], {})
 
+    def _needs_variable(self, state: Value) -> bool:
+        return self._earlier is None and not is_variable(state) and state.dtype is dtypes.float32
+
+    def _add_variable(self, first: Value) -> int:
+        """A variable tensor that is set to this value on every call, for a fused layer to change in place.
+
+        Any plainer copy would be made only once of a constant, or share its input's memory. This one has another
+        variable choose between the value and itself.
+        """
+
+        def variable(role: str, kind: Type) -> int:
+            return self._add_scratch(f"{first.name}/{role}", kind, is_variable=True)
+
+        choice, state = variable("choice", Type(dtypes.bool_, (1,))), variable("state", first.type)
+        self._append(Code("SELECT_V2"), [choice, self.index(first), self.index(first)], [state], {})
+        return state
+
+    def _add_deferral(self) -> None:
+        """The runtime checks the sizes in every subgraph beforehand, but stops at a result that it cannot size."""
+        one, some = Type(dtypes.int32, (1,)), Type(dtypes.int32, [None])
+        given = self._add_scratch("deferral", one, Tensor.of([0], dtypes.int32))
+        results = [self._add_scratch("deferral", kind) for kind in (some, one)]
+        options = {"builtin_options": ("UniqueOptions", {"idx_out_type": dtypes.int32})}
+        self._append(Code("UNIQUE"), [given], results, options)
+
+    def _add_scratch(self, name: str, kind: Type, held: Tensor | None = None, **fields: Any) -> int:
+        table = {"type": kind.dtype, "name": f"{name}_{len(self._tensors)}", **fields}
+        return self._place(table | tensors.shape_fields(kind), held)
+
     def _append(self, code: Code, inputs: Sequence[int], outputs: Sequence[int], fields: Table) -> None:
         earlier = self._earlier["operators"][len(self._operators)] if self._earlier else None
         number = self._numbering.code(code, earlier.get("opcode_index", 0) if earlier is not None else None)
@@ -195,3 +229,15 @@ class SubgraphWriter:
         if not isinstance(reference, FunctionRef) or reference.name not in self._numbering.functions:
             raise GirError(f"nothing was written, because an operator runs {reference!r}, which is not a function")
         return self._numbering.functions[reference.name]
+
+
+def _may_not_fit(part: Part) -> bool:
+    """Whether it is a branch or a loop's body that may be given sizes that it cannot run on, where it does not run."""
+    owner, working = part.graph.owner, [node for node in part.nodes if node.domain != STRUCTURAL]
+    if owner is None or not working or working[0].op_type == "UNIQUE":
+        return False
+    if all(value.type.static_shape is not None for value in part.inputs if value.uses):
+        return False
+    if owner.op_type == "IF":
+        return any(len(node.inputs) > 1 or node.op_type in ("SQUEEZE", "UNPACK") for node in working)
+    return owner.op_type == "WHILE" and any(node.op_type in ("ARG_MAX", "ARG_MIN") for node in working)  # Of nothing.

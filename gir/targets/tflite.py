@@ -7,9 +7,11 @@ from itertools import islice
 from gir import sizes
 from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
-from gir.targets.kernels import Kernels, operand
+from gir.sizes import Dim
+from gir.targets.kernels import Kernels, operand, sizes_at
 
 kernels = Kernels("LiteRT")
+kernels.has_lists, kernels.infers_untaken_branches = False, True
 kernels.plans_ahead, kernels.takes_defaults = True, False
 
 _MAX_SEARCHED = 64
@@ -123,6 +125,17 @@ def _has_plain_sizes(x: Value) -> bool:
     """Whether it only repeats the sizes of tensors, which LiteRT reads before it runs."""
     free = [] if x.symbolic is None else [dim for dim in x.exact_entries() if isinstance(dim, sizes.Size)]
     return bool(free) and all(sizes.symbols(dim) == {dim} and sizes.is_made_of_sizes(dim) for dim in free)
+
+
+@kernels.needs_elements("UNPACK", is_shortcut=True)
+def unpacked_elements(node: Node) -> tuple[Dim, ...]:
+    return sizes_at(node, 0, slice(None))
+
+
+@kernels.is_misoptimized_as_output("DEQUANTIZE")
+def dequantized_weights(node: Node) -> bool:
+    """XNNPACK keeps those to itself."""
+    return operand(node).tensor is not None
 
 
 @kernels.is_fragile("RESHAPE")

@@ -18,6 +18,7 @@ from gir.ops.control import Call, Conditional, Loop
 from gir.ops.elementwise import Erf, Erfc, Gelu
 from gir.ops.lists import ListOf, NewList
 from gir.ops.quantized import Quantized
+from gir.ops.recurrent import LSTM
 from gir.ops.sequences import Content
 from gir.ops.sources import Constant, Identity, Input
 from gir.ops.tables import TableRead
@@ -27,6 +28,7 @@ from gir.passes.translate.control import LoopTranslation, Translations, translat
 from gir.passes.translate.element_types import held_tensor, held_type
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
+from gir.passes.translate.sequences import SequenceLowering
 from gir.passes.translate.tables import Tables
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
@@ -41,6 +43,7 @@ class Translator:
         self.unsupported: dict[Node, str] = {}
         self._obscured: set[Node] = set()  # Less is known of their results because of a node that gir cannot read.
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
+        self._sequences = None if target.dialect.kernels.has_lists else SequenceLowering()
         self._tables = Tables()
         self._spelling = None
         if Quantized in target.dialect.emitters:
@@ -123,6 +126,8 @@ class Translator:
             return LoopTranslation(node, op, operands, partial(self._translate_body, mapped)).build(edit)
         if self._complex and self._complex.concerns(node):
             return self._complex.results(edit, node, _with_context(op, node), operands)
+        if self._sequences and self._sequences.concerns(node):
+            return self._sequences.results(edit, node, operands)
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         if self._spelling and (results := self._spelling.results(edit, node, operands)):
@@ -170,6 +175,8 @@ def _with_context(op: Op, node: Node) -> Op:
     """The operator, told what only the nodes around it show."""
     if isinstance(op, NewList | ListOf):
         return as_stacked(node)
+    if isinstance(op, LSTM):
+        return op.replace(needs_last_cell=any(value.used for value in node.outputs[2:]))
     if isinstance(op, Content):
         return Content(node.output.type) if node.operands[0].type.kind is Kind.OPTIONAL else Identity()
     return op

@@ -228,8 +228,10 @@ def test_signatures_and_their_state(tmp_path):
     for kept, keys in (((), ["add", "scale", "add"]), (["scale"], ["scale"])):
         gir.optimize(model := gir.load(content), signatures=kept)
         assert calls(gir.to_bytes(model), keys) == calls(content, [*keys, "add"])[: len(keys)]
-    with pytest.raises(gir.GirError, match="cannot hold state"):
+    with pytest.raises(gir.GirError, match="whose state lasts between calls; --expose-state"):
         gir.convert(gir.load(content), "onnx", signatures=["add"])
+    scaling = gir.convert(gir.load(content), "onnx", signatures=["scale"])
+    assert gir.run(scaling, {"x": np.float32([3, 4])})["scaled"].tolist() == [6, 16]
 
 
 def test_a_composite_stays_one_until_it_is_converted():
