@@ -112,11 +112,16 @@ def add_surgery(parser: argparse.ArgumentParser, quantizes: bool = False) -> Non
     add("--inline-data", action="store_true", help="write the weights into the ONNX file itself")
 
 
+def add_expose_state(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--expose-state", action="store_true", help="turn variables that change into inputs and outputs"
+    )
+
+
 def add_state(parser: argparse.ArgumentParser) -> None:
     """For a command that calls `plan_initial_state`."""
-    add = parser.add_argument
-    add("--expose-state", action="store_true", help="turn variables that change into inputs and outputs")
-    add("--initial-state", metavar="FILE.npz", help="write what to feed those inputs first")
+    add_expose_state(parser)
+    parser.add_argument("--initial-state", metavar="FILE.npz", help="write what to feed those inputs first")
 
 
 def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -192,7 +197,7 @@ def interface_options(args: argparse.Namespace) -> dict[str, Any]:
 def surgery_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of `add_constants`, `add_ports`, `add_surgery` and `add_state` that were given."""
     options: dict[str, Any] = {name: True for name in ("strip_metadata", "expose_state") if getattr(args, name, False)}
-    if hasattr(args, "expose_state"):
+    if hasattr(args, "initial_state"):
         needs(args, args.expose_state, "without --expose-state", "initial_state")
         if args.expose_state and getattr(args, "verify", False):
             args.fail("--verify cannot compare a model that keeps its state with one that is fed it")

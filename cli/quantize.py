@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--interpret", action="store_true", help="measure with gir's interpreter even if the real runtime is installed")
     rewriting.add_options(parser)
     arguments.add_surgery(parser, quantizes=True)
+    arguments.add_expose_state(parser)
     arguments.add_verbosity(parser, "list every layer that stays in float")
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gir.api.conversion.driver import optimize_for
 from gir.api.conversion.interface import interface_of
 from gir.api.optimize import Job
-from gir.api.quantization.error import Error, Reference
+from gir.api.quantization.error import Error, Reference, worst
 from gir.api.quantization.report import Quantization
 from gir.api.quantization.runtimes import deployed_answers, foreign_for
 from gir.api.quantization.samples import Data, Sample, blame, held_out, made_up_samples, read_samples
@@ -36,6 +36,7 @@ from gir.text import listed
 DEFAULT_HALF_BUDGET = 0.01
 WEIGHT_BITS = {"int8": 8, "int4": 4}
 
+_ENOUGH_HELD_OUT = 6  # Fewer may well miss a branch or a kind of input, so the other samples are measured too.
 _PROBES = (3, 2)  # Runs backwards: one tells more if an output has many rows, as for the tokens of a text.
 
 
@@ -114,13 +115,14 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
         study = Study(model, scheme, kept, bits, 0 if request.data is None else len(fitted), foreign)
         _refuse_if_idle(study)
         planner = IntegerPlanner(study, budget)
+    checked = fitted if len(held) < _ENOUGH_HELD_OUT else []
     reference = _measure(planner, plain, fitted, held, progress)
 
     # A CPU's runtime would hide the rounding of 16-bit floats, and stand in badly for another device's.
     is_deployed = installed.is_real and scheme is not None and scheme.is_the_runtimes
 
     def answer(candidate: Model, optimized: bool) -> Iterable[Sequence[Any]]:
-        feeds = _loaded(held or fitted, progress, "measuring the error")
+        feeds = _loaded([*checked, *held], progress, "measuring the error")
         if is_deployed:
             return deployed_answers(installed, candidate, feeds, optimized)
         return Runner(candidate, foreign, scheme.rounds_data_in_blocks if scheme else 0).answers(feeds)
@@ -128,7 +130,7 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     def measure(candidate: Model) -> list[Error]:
         """Integer operators that are in the file also run on the plain kernels, which round in another way."""
         ways = (True, False) if is_deployed and scheme and scheme.has_operators else (True,)
-        return [*map(max, zip(*(reference.errors(answer(candidate, way)) for way in ways), strict=True))]
+        return worst(reference.errors(answer(candidate, way), len(checked)) for way in ways)
 
     plan, result, errors = best_within(budget, planner, measure)
     forms, count = planner.forms(plan), len(held or fitted)
@@ -157,9 +159,9 @@ def _measure(
     reference = Reference(len(outputs_of(plain.model)))
     try:
         for answers in planner.calibrate(_loaded(fitted, progress, "calibrating")):
-            reference.add(answers, is_held=not held)
+            reference.add(answers, is_kept=len(held) < _ENOUGH_HELD_OUT)
         for answers in plain.answers(_loaded(held, progress, "running the float model")):
-            reference.add(answers, is_held=True)
+            reference.add(answers, is_kept=True)
     except GirError:
         blame([*fitted, *held], plain)
         raise

@@ -23,6 +23,11 @@ class Error(NamedTuple):
     bound: float  # One standard error more, for the luck of the samples.
 
 
+def worst(measurements: Iterable[list[Error]]) -> list[Error]:
+    """For each output."""
+    return [Error(*map(max, zip(*own, strict=True))) for own in zip(*measurements, strict=True)]
+
+
 class _Spread:
     """The mean and the variance of an output's features."""
 
@@ -61,17 +66,17 @@ class Reference:
 
     def __init__(self, outputs: int) -> None:
         self._spreads = [_Spread() for _ in range(outputs)]
-        self._held: list[list[Callable[[], Array]]] = []
+        self._kept: list[list[Callable[[], Array]]] = []
         self._spool, self._count = Spool(), 0
 
-    def add(self, answers: Sequence[Any], is_held: bool) -> None:
+    def add(self, answers: Sequence[Any], is_kept: bool) -> None:
         self._count += 1
         arrays = [*map(_as_array, answers)]
         for spread, y in zip(self._spreads, arrays, strict=True):
             if is_real(y) and y.size:
                 spread.add(y)
-        if is_held:
-            self._held.append([*map(self._spool.keep, arrays)])
+        if is_kept:
+            self._kept.append([*map(self._spool.keep, arrays)])
 
     @property
     def spreads(self) -> list[float]:
@@ -82,12 +87,18 @@ class Reference:
     def has_many_rows(self) -> bool:
         return all(spread.rows >= 64 * self._count for spread in self._spreads)
 
-    def errors(self, answers: Iterable[Sequence[Any]]) -> list[Error]:
-        """For each output, given another model's answers to the held samples."""
+    def errors(self, answers: Iterable[Sequence[Any]], fitted: int = 0) -> list[Error]:
+        """For each output, given another model's answers to the kept samples.
+
+        So many of those come first and were `fitted` to. They count apart, so that they cannot flatter the others.
+        """
         parts = [
-            [_compare(load(), _as_array(y), spread) for load, y, spread in zip(held, own, self._spreads, strict=True)]
-            for held, own in zip(self._held, answers, strict=True)
+            [_compare(load(), _as_array(y), spread) for load, y, spread in zip(kept, own, self._spreads, strict=True)]
+            for kept, own in zip(self._kept, answers, strict=True)
         ]
+        return worst(map(self._pooled, filter(None, (parts[:fitted], parts[fitted:]))))
+
+    def _pooled(self, parts: list[list[tuple[float, float]]]) -> list[Error]:
         errors = []
         for (wrong, whole), spread in zip(np.transpose(parts, (1, 2, 0)), self._spreads, strict=True):
             if not (np.isfinite(wrong).all() and whole.any()):

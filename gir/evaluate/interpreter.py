@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from gir.errors import Decline, GirError
 from gir.evaluate import folding
 from gir.evaluate.frames import run_dataflow
@@ -16,6 +18,7 @@ from gir.ir.traversal import needed_for
 from gir.ops.base import Opaque
 from gir.ops.control import Nested
 from gir.ops.dataflow import Dataflow
+from gir.ops.elementwise import Cast
 from gir.ops.sources import Constant, Input
 
 Result = TypeVar("Result")
@@ -61,6 +64,9 @@ class Interpreter:
     def evaluate(self, node: Node, arrays: list[Any]) -> list[Any]:
         if isinstance(node.op, Opaque):
             raise Decline(node.op.reason)
+        if isinstance(node.op, Cast) and node.op.dtype.is_integer and node.operands[0].dtype.is_float:
+            # Any integer will do, and is often discarded, as is the logarithm of 0 in T5's positions.
+            arrays = [np.where(node.op.is_defined(x := arrays[0]), x, np.zeros_like(x))]
         return folding.evaluate(node.op, arrays, [value.type for value in node.outputs])
 
     def _run(

@@ -54,6 +54,7 @@ class Kernels:
     dilates_every_convolution = False  # Otherwise only plain ones in two dimensions.
     infers_untaken_branches = False  # It does not load a model where one cannot run.
     flushes_denormals = False  # Arithmetic takes and gives 0 for them.
+    saturates_sums = False  # A sum of floats is the last finite one where it should be an infinity.
     skips_half_rounding = False  # It computes float16 in float32, and rounds only at a Cast.
     knows_gelu_by_its_spelling = False  # Its converters fuse only `x/2 * (1 + erf(x c))` and `x/2 * erfc(-x * c)`.
 

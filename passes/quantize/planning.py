@@ -99,8 +99,10 @@ class IntegerPlanner:
         for joint in study.regions.joints:
             for node in joint.nodes:
                 around[node] += joint.harm
-        for node in (node for node, form in self.forms(plan).items() if form in in_float and node not in reasons):
-            if (bold := boldest.forms[deciding := study.tied.get(node, node)]) in in_float:
+        for node, form in self.forms(plan).items():
+            if form not in in_float or node in reasons:
+                continue
+            if (bold := boldest.forms[deciding := study.tied.get(node, node)]) in (form, Form.FLOAT):
                 needs_data = not study.menu.is_fitted and study.layers[node].kind == "convolution"
                 reasons[node] = "its ranges need samples" if needs_data else "it would be no faster"
             else:

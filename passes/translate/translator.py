@@ -26,6 +26,7 @@ from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
 from gir.passes.translate.control import LoopTranslation, Translations, translate_conditional
 from gir.passes.translate.element_types import held_tensor, held_type
+from gir.passes.translate.infinities import masks_under_test, with_infinities
 from gir.passes.translate.lists import as_stacked
 from gir.passes.translate.refusals import Unsupported, worded
 from gir.passes.translate.sequences import SequenceLowering
@@ -45,6 +46,7 @@ class Translator:
         self._complex = None if target.dialect.kernels.has_complex_numbers else ComplexLowering()
         self._sequences = None if target.dialect.kernels.has_lists else SequenceLowering()
         self._tables = Tables()
+        self._masks: dict[Node, list[int]] = {}
         self._spelling = None
         if Quantized in target.dialect.emitters:
             from gir.passes.translate.integers import Spelling
@@ -85,6 +87,7 @@ class Translator:
         """Add each node's results to `mapped`. A node that cannot be translated is noted, and the rest still tried."""
         nodes = list(nodes)
         gelus, inside = _spelled_gelus(nodes, mapped) if self._lacks_erf else ({}, set())
+        self._masks |= masks_under_test(nodes) if self.target.dialect.kernels.saturates_sums else {}
         for node in (node for node in nodes if node not in inside):
             first_new, refused = len(edit.pending), len(self.unsupported)
             is_unread = isinstance(node.op, Opaque) and any(value.shape is None for value in node.outputs)
@@ -128,6 +131,8 @@ class Translator:
             return self._complex.results(edit, node, _with_context(op, node), operands)
         if self._sequences and self._sequences.concerns(node):
             return self._sequences.results(edit, node, operands)
+        if masks := self._masks.get(node):
+            return [with_infinities(edit, edit(op, *operands), [operands[position] for position in masks])]
         if isinstance(op, TableRead):
             op = op.replace(entries=self._tables.read_by(node))
         if self._spelling and (results := self._spelling.results(edit, node, operands)):

@@ -82,7 +82,8 @@ def to_tflite(case):
         return str(refusal)
     if any(x.dtype.type.__module__ != "numpy" or x.dtype.kind in "OUS" for side in _data(case) for x in side):
         return "the runtime cannot be fed"
-    verdicts = [_judge(case, [*map(_unsaturated, litert.run(content, inputs, xnnpack))]) for xnnpack in (True, False)]
+    ways = (True, False) if all(x.size for x in inputs) else (False,)  # XNNPACK refuses empty tensors.
+    verdicts = [_judge(case, [*map(_unsaturated, litert.run(content, inputs, xnnpack))]) for xnnpack in ways]
     return verdicts[-1]
 
 

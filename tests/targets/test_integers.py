@@ -20,7 +20,7 @@ CPU = scheme_for(Target("onnx"))
 def studied(model, samples, scheme=CPU):
     study, reference = Study(model, scheme, (), None, len(samples), None), Reference(1)
     for results in study.evidence.calibration.answers(samples):
-        reference.add(results, is_held=False)
+        reference.add(results, is_kept=False)
     study.evidence.sensitivity.measure(samples[:2], reference.spreads, print)
     study.conclude(0.1, print)
     return study

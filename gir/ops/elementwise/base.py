@@ -196,10 +196,14 @@ class Cast(Elementwise):
         if target.is_float and target.bits < 16:
             require(target.name in FLOAT8_MAX, "gir does not model how it rounds")
             require(not (np.abs(x) > FLOAT8_MAX[target.name]).any(), "runtimes differ on what overflows")
-        if target.is_integer and not source.is_integer and x.size:
-            (least, greatest), whole = finite_range(target), np.trunc(x.astype(np.float64))
-            require(least <= whole.min() and whole.max() < greatest + 1, "the result is undefined")
+        if target.is_integer and not source.is_integer:
+            require(self.is_defined(x).all(), "the result is undefined")
         return x.astype(target.numpy)
+
+    def is_defined(self, x: Array) -> Array:
+        """For each float, whether the integer type has it."""
+        (least, greatest), whole = finite_range(self.dtype), np.trunc(x.astype(np.float64))
+        return np.asarray((least <= whole) & (whole < greatest + 1))
 
     def evaluate_sizes(self, x: Array) -> Any:
         if self.dtype is dtypes.bool_:

@@ -136,7 +136,8 @@ def test_an_integer_layer_s_state_stays_an_integer():
     data, kept = levels(0.02), levels(2**-12)
     given = f"[{data}, {levels(0.01)}, {levels(2**-14)}, {levels(2**-26)}, {kept}]"
     operands = f"{w(6, 4, dtype='int8', scale=40)}, {w(6, 3, dtype='int16', scale=8000)}, int32[3] 0"
-    body = f"""h = Variable() {{_tensors=[{{shape=[2,18], type=int16, is_variable=true}}], output_quantization=[{kept}]}}
+    body = f"""h = Variable() {{_tensors=[{{shape=[2,18], type=int16, is_variable=true}}],
+            output_quantization=[{kept}]}}
         y = SVDF(x, {operands}, h) {{rank=2, fused_activation_function="RELU", input_quantization={given},
             output_quantization=[{levels(0.02)}], output_dtypes=[int8]}}"""
     content = gir.to_bytes(litert.parse("x: int8[2,4]", body))
@@ -147,7 +148,8 @@ def test_an_integer_layer_s_state_stays_an_integer():
 
 
 def test_a_table_that_is_filled_once():
-    table = "table = HASHTABLE() {table_id=3, key_dtype=int64, value_dtype=string, output_dtypes=[resource], _tensors=[{shape=[1], type=resource}]}\n"
+    table = "table = HASHTABLE() {table_id=3, key_dtype=int64, value_dtype=string, output_dtypes=[resource], "
+    handle += "_tensors=[{shape=[1], type=resource}]}\n"
     body = f"""^"" = CALL_ONCE() {{init=@setup}}\n {table} y = HASHTABLE_FIND(table, x, string[1] ["none"])
         n = HASHTABLE_SIZE(table)"""
     setup = f'function setup() {{ {table} ^"" = HASHTABLE_IMPORT(table, int64[2] [4, 7], string[2] ["a", "b"]) }}'

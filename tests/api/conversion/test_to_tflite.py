@@ -37,7 +37,7 @@ def check(message, *feeds, free=(6, 9), rtol=1e-4, atol=1e-5):
     litert.interpreter(content, xnnpack=True).allocate_tensors()
     for arrays in feeds or [litert.inputs_for(model, size) for size in free]:
         wanted = referees.run(message, dict(zip(names, arrays, strict=True)))
-        for xnnpack in (False, True):
+        for xnnpack in (False, True) if all(x.size for x in arrays) else (False,):  # It refuses empty tensors.
             for got, expected in zip(litert.run(content, arrays, xnnpack), wanted, strict=True):
                 assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
                 if got.dtype.kind == "f":
@@ -208,6 +208,24 @@ def test_empty_results_can_be_fetched():
 
 def test_a_product_along_an_empty_axis_keeps_its_bias():
     check(onnx_model("float[2,k] x, float[k,3] z", "y = Gemm(x, z, bias)", bias=(3,)), free=(4, 0))
+
+
+@pytest.mark.parametrize("test", ["t = IsNaN(p)", "top = ReduceMax(s, last) t = Equal(top, hidden)"])
+def test_a_row_that_is_all_masked_is_found(test):
+    body = f"m = Where(seen, zero, hidden) s = Add(x, m) p = Softmax(s) {test} y = Where(t, zero, p)"
+    message = onnx_model("float[n,2,3] x, bool[2,3] seen", body, zero=0.0, hidden=-np.inf, last=[-1])
+    check(message, [np.float32(np.arange(12).reshape(2, 2, 3)), np.array([[True, False, True], [False] * 3])])
+
+
+def test_a_mask_that_nothing_tests_is_just_added():
+    body = "m = Where(seen, zero, hidden) s = Add(x, m) y = Softmax(s)"
+    model = converted(onnx_model("float[n,2,3] x, bool[2,3] seen", body, zero=0.0, hidden=-np.inf))
+    assert model.operator_counts() == {"SELECT_V2": 1, "ADD": 1, "SOFTMAX": 1}
+
+
+def test_a_gelu_whose_parts_have_other_readers():
+    body = "h = Mul(x, root) e = Erf(h) g = Add(e, one) p = Mul(x, g) y = Mul(p, half) z = Sub(g, h)"
+    check(onnx_model("float[n,3] x", body, "y, z", root=0.5**0.5, one=1.0, half=0.5))
 
 
 def test_division_by_zero_does_not_stop_the_model():

@@ -70,7 +70,9 @@ def test_samples_beat_no_samples():
 
 
 def test_with_no_samples_convolutions_only_shrink():
-    model, report = quantized(network(), None, max_error=1)
+    reasons = quantized(network(), None)[1].left_in_float
+    assert "its error" in reasons["three"]
+    model, report = quantized(network(), None, max_error=10)  # Its answers to noise hardly vary.
     assert set(report.left_in_float.values()) == {"its ranges need samples"}
     assert report.weight_bytes[1] < 0.3 * report.weight_bytes[0]
     assert deployed(model).keys() <= deployed(network()).keys()
@@ -206,6 +208,31 @@ def test_layers_in_branches_and_loops():
     assert real_error(original, model, samples[8:]) == pytest.approx(report.error, rel=0.25)
 
 
+def test_a_branch_that_no_held_out_sample_takes_is_measured():
+    original = loaded(
+        """g (float[n,128] x, bool c) => (float[n,128] y) {
+            y = If(c) <then_branch = a () => (float[n,128] p) { p = MatMul(x, u) },
+                       else_branch = b () => (float[n,128] q) { q = Identity(x) }> }""",
+        u=weights(128, 128),
+    )
+    samples = [sample | {"c": np.array(count % 4 != 1)} for count, sample in enumerate(noise(64, 128, count=8))]
+    model, report = quantized(original, samples)
+    assert report.error == pytest.approx(real_error(original, model, samples[2:5]), rel=0.25)
+
+
+def test_an_infinity_that_is_cast_and_discarded():
+    original = loaded(
+        """g (float[n,128] x, float[n,1] distance) => (float[n,128] y) {
+            l = Log(distance)  i = Cast<to=7>(l)  f = Cast<to=1>(i)  near = Less(distance, one)
+            bucket = Where(near, distance, f)  p = MatMul(x, u)  y = Add(p, bucket) }""",
+        u=weights(128, 128),
+        one=np.float32(1),
+    )
+    samples = [sample | {"distance": np.arange(64, dtype=np.float32)[:, None]} for sample in noise(64, 128)]
+    model, report = quantized(original, samples)
+    assert real_error(original, model, samples) == pytest.approx(report.error, rel=0.25)
+
+
 def test_an_old_opset_is_raised_unless_it_was_asked_for():
     assert quantized(perceptron(9), noise(64, 128))[0].opsets[""] == 13
     with pytest.raises(gir.GirError, match="need --opset 21"):
@@ -254,7 +281,7 @@ def test_tensorrt_gets_symmetric_pairs():
         ({"keep": ["first", "last"]}, "no layer of the model can be quantized: it is kept"),
         ({"data": []}, "no samples"),
         ({"data": [random(2, 128)]}, "dict of arrays"),
-        ({"format": "graphdef"}, "write an .onnx file"),
+        ({"format": "graphdef"}, "write an .onnx or a .tflite file"),
     ],
 )
 def test_refusals(keywords, message):
@@ -272,7 +299,7 @@ def test_the_error_is_the_one_defined():
     given = [y + random(*y.shape, seed=1) / 10 for y in wanted]
     reference = Reference(1)
     for y in wanted:
-        reference.add([y], is_held=True)
+        reference.add([y], is_kept=True)
     whole, other = np.concatenate(wanted), np.concatenate(given)
     error = reference.errors([y] for y in given)[0]
     assert error.value == pytest.approx(np.linalg.norm(other - whole) / np.linalg.norm(whole - whole.mean(0)))
