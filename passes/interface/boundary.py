@@ -375,6 +375,8 @@ def freeze_defaults(context: Context) -> None:
     is_asked = options.inputs or model.signatures or options.freeze_defaults
     if not is_asked and Target.of(model, options).kernels.takes_defaults:
         return
+    if not is_asked:
+        _refuse_unless_weights([value for value in graph.inputs if value.node.operands and value.used])
     frozen = []
     fed = {graph.value(name) for name in options.inputs}
     for inputs, _ in model.signatures.values() if options.freeze_defaults else ():
@@ -398,4 +400,13 @@ def freeze_defaults(context: Context) -> None:
     if frozen and not is_asked:
         context.note(
             f"the result cannot have defaults, so those of {listed(frozen)} are constants; --inputs keeps an input"
+        )
+
+
+def _refuse_unless_weights(optional: Sequence[Value]) -> None:
+    """Some exporters list every weight as an input. Other inputs with a default are meant to be fed at times."""
+    if optional and not any(node.op.is_layer and x in node.operands[1:] for x in optional for node in x.consumers):
+        raise GirError(
+            f"the result cannot have a default for {listed([value.name for value in optional])}; "
+            "--freeze-defaults makes that a constant, and --inputs names all the inputs that callers will feed"
         )

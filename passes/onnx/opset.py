@@ -52,7 +52,7 @@ def set_opset(context: Context, *, version: int) -> None:
                     _respell(node, op, [current.get(value, value) for value in operands])
                 except Decline as reason:
                     if node in ran or not is_same:
-                        unsupported[node] = worded(reason, model)
+                        unsupported[node] = worded(reason, node, model)
 
     for graph in (model.graph, *model.functions.values()):
         move(graph)

@@ -36,11 +36,13 @@ def _located(node: Node) -> str:
     return repr(node.title) + (f" inside {holder.title!r}" if holder and holder is not node else "")
 
 
-def worded(reason: Exception, target: Model) -> str:
+def worded(reason: Exception, node: Node, target: Model) -> str:
     """Users know neither gir's neutral operators nor what it calls the target."""
     title = target.dialect.title
     if not isinstance(reason, Lacking):
         return str(reason).replace("the target", title)
+    if reason.dtype is dtypes.float64 and not any(x and x.dtype is reason.dtype for x in (*node.inputs, *node.outputs)):
+        return f"its exact answers need float64, in which {title} cannot compute it"
     version = f" in opset {target.opsets['']}" if target.dialect.has_opsets else ""
     elements = "" if reason.dtype in (None, dtypes.unknown) else f" on {reason.dtype}"
     return f"{title} cannot compute it{elements}{version}"

@@ -151,7 +151,7 @@ class Translator:
         is_cause = not (lacks_handle or (NOT_KNOWN in str(reason) and self._is_blind(node)))
         dialect = node.graph.dialect
         if not blameless and (is_cause or dialect.viewer_of(node) is None or node.op_type in dialect.exclusive):
-            self.unsupported[node] = worded(reason, self.target)
+            self.unsupported[node] = worded(reason, node, self.target)
         stand_in = edit.stage(Node(MISSING, outputs=len(node.outputs), domain=STRUCTURAL))
         stand_in.inferred = True
         for value, result in zip(node.outputs, stand_in.outputs, strict=True):

@@ -149,7 +149,7 @@ def test_an_integer_layer_s_state_stays_an_integer():
 
 def test_a_table_that_is_filled_once():
     table = "table = HASHTABLE() {table_id=3, key_dtype=int64, value_dtype=string, output_dtypes=[resource], "
-    handle += "_tensors=[{shape=[1], type=resource}]}\n"
+    table += "_tensors=[{shape=[1], type=resource}]}\n"
     body = f"""^"" = CALL_ONCE() {{init=@setup}}\n {table} y = HASHTABLE_FIND(table, x, string[1] ["none"])
         n = HASHTABLE_SIZE(table)"""
     setup = f'function setup() {{ {table} ^"" = HASHTABLE_IMPORT(table, int64[2] [4, 7], string[2] ["a", "b"]) }}'

@@ -257,10 +257,17 @@ def test_free_sizes_begin_where_the_model_allocates(inputs, body, shapes):
     assert all(-1 in details["shape_signature"] for details in lite.get_input_details())
 
 
-def test_a_default_becomes_a_constant_unless_its_input_is_named():
-    message = onnx_model("float[2] x, float[2] w", "y = Add(x, w)", w=(2,))
-    with pytest.warns(match="those of 'w' are constants"):
+def test_weights_that_are_listed_as_inputs_become_constants():
+    message = onnx_model("float[1,2] x, float[2,3] w, float[3] c", "p = MatMul(x, w) y = Add(p, c)", w=(2, 3), c=(3,))
+    with pytest.warns(match="those of 'w', 'c' are constants"):
         assert [value.name for value in converted(message).graph.inputs] == ["x"]
+
+
+def test_any_other_default_needs_a_choice():
+    message = onnx_model("float[2] x, float[2] w", "y = Add(x, w)", w=(2,))
+    with pytest.raises(gir.GirError, match="default for 'w'; --freeze-defaults"):
+        converted(message)
+    assert [value.name for value in converted(message, freeze_defaults=True).graph.inputs] == ["x"]
     with pytest.warns(match="'w' must be fed"):
         assert [value.name for value in converted(message, inputs=["x", "w"]).graph.inputs] == ["x", "w"]
 
@@ -275,6 +282,11 @@ def test_inputs_of_unknown_rank():
 def test_rows_of_text_are_gathered():
     content = gir.to_bytes(converted(onnx_model("string[n,2] x", "y = Gather(x, i)", i=[1])))
     assert litert.run(content, [np.array([[b"a", b"b"], [b"c", b"d"]], object)])[0].tolist() == [[b"c", b"d"]]
+
+
+def test_a_refusal_does_not_blame_the_model_for_float64():
+    with pytest.raises(gir.GirError, match=r"MatMulInteger.*exact answers need float64"):
+        converted(onnx_model("uint8[2,3] x, uint8[3,4] z", "y = MatMulInteger(x, z)"))
 
 
 def test_float64_arithmetic_is_refused():
