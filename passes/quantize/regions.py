@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gir import dtypes
 from gir.ir.node import Node, Value
 from gir.ops import elementwise as ops
+from gir.ops.shapes import Shape, Size
 from gir.passes.quantize.calibration import Site
 from gir.passes.quantize.evidence import Evidence
 from gir.passes.quantize.layers import Layer
@@ -17,6 +18,7 @@ from gir.passes.quantize.ranges import Grid, static_range
 from gir.passes.quantize.search import Joint
 from gir.targets.integers import Form, Scheme
 
+_INDICES = (dtypes.int32, dtypes.int64)
 _CROSSING_NODES = 3  # A conversion, a transposition, and a copy that keeps the runtime from moving them.
 
 
@@ -43,7 +45,9 @@ class Regions:
         self._scheme, self._axes = scheme, dict(known)
         self._roots: dict[Value, Value] = {}  # For each computed tensor of a member, the one whose grid it has.
         absorbed: set[Node] = set()
-        for node in (node for graph in dict.fromkeys(each.graph for each in layers) for node in graph.sorted()):
+        nodes = [node for graph in dict.fromkeys(each.graph for each in layers) for node in graph.sorted()]
+        exact = _about_positions(nodes) - layers.keys()
+        for node in (node for node in nodes if node not in exact):
             if node not in kept and node not in absorbed and self._may_join(node, layer := layers.get(node)):
                 self.members[node] = member = _member(node, layer, kept, scheme)
                 absorbed |= {member.before_clip.node, member.result.node}
@@ -104,6 +108,22 @@ class Regions:
                 if x.used_once and self._roots.get(x) is x and not (x in makers and scheme.fixed_grid(makers[x].node)):
                     self.grids[x] = self.grids[member.result]
         self.grids |= {x: self.grids[self._roots[x]] for x in touching if x.tensor is None}
+
+
+def _about_positions(nodes: Sequence[Node]) -> set[Node]:
+    """Those whose floats are coordinates, not to be rounded: they come from sizes alone, or only become indices."""
+    of_sizes: set[Node] = set()
+    for node in nodes:
+        sources = [x.node for x in node.operands if x and x.tensor is None]
+        if isinstance(node.op, Shape | Size) or (sources and of_sizes.issuperset(sources)):
+            of_sizes.add(node)
+    for_indices: set[Node] = set()
+    for node in reversed(nodes):
+        readers = [reader for y in node.outputs for reader in y.consumers]
+        is_cast = isinstance(node.op, ops.Cast) and node.op.dtype in _INDICES and node.operands[0].dtype.is_float
+        if is_cast or (readers and not (node.pins or node.op.is_layer) and for_indices.issuperset(readers)):
+            for_indices.add(node)
+    return of_sizes | for_indices
 
 
 def _member(node: Node, layer: Layer | None, kept: Container[Node], scheme: Scheme) -> Member:

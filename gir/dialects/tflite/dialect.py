@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gir import dtypes
-from gir.dialects.base import Dialect, View
+from gir.dialects.base import Dialect, Reading, View
 from gir.dialects.tflite import quantization, state
 from gir.dialects.tflite.format import operators, schema, tensors
 from gir.dialects.tflite.format.envelope import HOME, RUNTIME_VERSION, ModelEnvelope
@@ -47,6 +47,9 @@ class TFLite(Dialect):
 
     def known_op_types(self) -> list[str]:
         return list(schema.enumeration("BuiltinOperator").codes)
+
+    def viewer_of(self, node: Node) -> Callable[[Reading], View] | None:
+        return self.viewers.get(f"{STRUCTURAL}::{VARIABLE}") if state.starts_variable(node) else super().viewer_of(node)
 
     def view(self, node: Node) -> View:
         is_quantized = INPUT_LEVELS in node.attrs or OUTPUT_LEVELS in node.attrs
@@ -88,7 +91,7 @@ class TFLite(Dialect):
             return Effect.FRESH
         if node.domain or (facts := builtin(op_type)) is None or facts.subgraphs or UNKNOWN in node.attrs:
             return Effect.WRITES
-        if op_type in operators.STATEFUL or any(value and value.node.op_type == VARIABLE for value in node.inputs):
+        if op_type in operators.STATEFUL or any(x and state.is_variable(x) for x in (*node.inputs, *node.outputs)):
             return Effect.WRITES
         if op_type in operators.READS_STATE:
             return Effect.READS

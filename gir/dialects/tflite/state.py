@@ -116,6 +116,11 @@ def is_variable(value: Value) -> bool:
     )
 
 
+def starts_variable(node: Node) -> bool:
+    """Whether it gives a variable tensor its first value, as in a model with float16 weights. It runs only once."""
+    return not node.domain and node.op_type != "SELECT_V2" and any(map(is_variable, node.outputs))
+
+
 def is_set_afresh(state: Value) -> bool:
     """Whether a variable tensor gets a new value on every call, as gir writes it, and has no other reader."""
     has_variable = any(value and value.node.op_type == VARIABLE for value in state.node.inputs)

@@ -132,6 +132,22 @@ def test_a_layer_that_takes_a_whole_sequence_starts_it_from_zeros():
     referees.assert_same([run({"x": x})[0] for x in calls], [litert.run(content, [x])[0] for x in calls])
 
 
+@pytest.mark.parametrize("first", [0, 0.5])
+def test_states_that_are_widened_from_one_constant_stay_apart(first):
+    noted = "{_tensors=[{shape=[2,5], is_variable=true}]}"
+    body = f"half = float16[2,5] {first}\n h = DEQUANTIZE(half) {noted}\n c = DEQUANTIZE(half) {noted}\n"
+    body += f"y = UNIDIRECTIONAL_SEQUENCE_LSTM(NEG(NEG(x)), {CELL}, h, c) {{{TANH}, output_dtypes=[float32]}}"
+    content, calls = layer((2, 3, 4), body)
+    gir.optimize(model := gir.load(content))
+    assert model.operator_counts() == {"DEQUANTIZE": 2, "UNIDIRECTIONAL_SEQUENCE_LSTM": 1}
+    referees.assert_same(on_calls(gir.to_bytes(model), calls), on_calls(content, calls))
+    if first:
+        with pytest.raises(gir.GirError, match="does not start as zeros"):
+            gir.convert(model, "onnx")
+    else:
+        referees.assert_same(with_state_fed_back(content, "onnx", calls), on_calls(content, calls), 1e-4)
+
+
 def test_an_integer_layer_s_state_stays_an_integer():
     data, kept = levels(0.02), levels(2**-12)
     given = f"[{data}, {levels(0.01)}, {levels(2**-14)}, {levels(2**-26)}, {kept}]"

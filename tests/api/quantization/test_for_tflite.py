@@ -91,6 +91,17 @@ def test_integers_from_port_to_port(dtype):
     assert errors == pytest.approx([report.error] * 2, rel=0.3)
 
 
+def test_coordinates_are_never_rounded():
+    original = loaded(
+        """g (float[n,8,h,w] x) => (float[n,8,?,?] y) {
+            c = Conv(x, k)  y = Resize<mode="cubic">(c, , scales) }""",
+        k=weights(8, 8, 1, 1),
+        scales=np.float32([1, 1, 2, 2]),
+    )
+    result, report = for_tflite(original, noise(1, 8, 48, 40), input_types={"*": "int8"})
+    assert errors_on_litert(original, result, noise(1, 8, 70, 9, seed=50)) == pytest.approx([report.error] * 2, rel=0.5)
+
+
 def test_constants_that_balancing_has_changed():
     original = loaded(
         """g (float[n,8,6,6] x) => (float[n,2,8,8] y) {

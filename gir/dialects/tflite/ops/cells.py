@@ -8,7 +8,7 @@ from gir import dtypes
 from gir.dialects.base import Reading, View
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format import operators, tensors
-from gir.dialects.tflite.format.operators import GIVES_STATE, STATE_AT, VARIABLE
+from gir.dialects.tflite.format.operators import GIVES_STATE, STATE_AT
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_LEVELS
 from gir.dialects.tflite.ops.activations import cell_activation
 from gir.dialects.tflite.ops.layers import ROUNDING_OPTIONS, require_alike
@@ -39,9 +39,7 @@ def _prepare(n: Reading) -> dict[str, Any]:
 
 def _is_own(state: Value | None) -> bool:
     """The kernel changes its state in place. Any other value is copied for it when the model is written."""
-    if state is None or state.node.op_type == VARIABLE:
-        return state is not None and isinstance(state.op, ResetState)
-    return not is_variable(state) or is_set_afresh(state)
+    return state is not None and (isinstance(state.op, ResetState) or not is_variable(state) or is_set_afresh(state))
 
 
 def _outputs(n: Reading) -> int:

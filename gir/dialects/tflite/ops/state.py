@@ -30,6 +30,9 @@ tflite.reads(TableSize(is_vector=True), "HASHTABLE_SIZE")
 @tflite.views(f"gir::{VARIABLE}")
 def _state(n: Reading) -> View:
     node = n.node
+    if node.inputs:
+        require(node.op_type == "DEQUANTIZE" and n[0].dtype.is_float, "it writes a variable tensor")
+        require(not n[0].array().any(), "its state does not start as zeros")
     is_private = len(node.output.uses) == 1 and not node.pins and node.graph is node.graph.model.graph
     never_changes = not node.pins and all(reader.op_type == "SELECT_V2" for reader in node.output.consumers)
     require(is_private or never_changes, "it is state that several operators or the trips of a loop share")
