@@ -252,7 +252,7 @@ class BothWays(Decomposed):
         halves: list[Any] = [self.cells.infer(x, *half) for half in self._halves(others)]
         kinds = [half[0] for half in halves]
         outputs = [Type(x.dtype, (*x.dims[:-1], sum(kind.shape[-1] for kind in kinds)))] if self.merges else kinds
-        return outputs + halves[0][1:] + halves[1][1:]
+        return [*outputs, *halves[0][1:], *halves[1][1:]]
 
     def flops(self, result: Value, x: Value, *others: Value | None) -> Dim:
         return self.cells.flops(result, x, *others)

@@ -238,6 +238,7 @@ def absorb_into_layer(b: Edit, op: Op, y: Value, constant: Value) -> Value:
 
 def activate_hybrid(b: Edit, node: Node, y: Value) -> Value:
     layer, bounds = y.op, tuple(known(bound, "a bound").item() for bound in node.operands[1:])
+    assert isinstance(layer, Quantized)
     require(layer.types == (dtypes.float32,) and not isinstance(layer.op, Activated), "it has no place for it")
     operands = [Stored(x, levels) if levels else x for x, levels in zip(y.node.operands, layer.operands, strict=True)]
     return compute(b, Activated(layer.op, node.op, bounds), operands, layer.results, layer.types)[0]  # type: ignore[arg-type]

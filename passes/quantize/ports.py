@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from gir import dtypes
 from gir.dtypes import DType
@@ -35,7 +36,8 @@ class IntegerPorts:
             if EVERY_FLOAT in types.keys() - own.keys():
                 raise GirError(f"{flag_of(option)} needs a name, unless it is int8 or uint8 for a full-integer .tflite")
             self._asked[option] = own
-            self.rest = self.rest._replace(**{option: {name: types[name] for name in types if name not in own}})
+            others: Any = {name: types[name] for name in types if name not in own}
+            self.rest = self.rest._replace(**{option: others})
 
     def are_floats(self, model: Model) -> bool:
         """Whether any is, and so is to be quantized. The others are cast."""

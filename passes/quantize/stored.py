@@ -117,7 +117,7 @@ class StoredLayer(NamedTuple):
     def at(b: Builder, node: Node) -> StoredLayer:
         op = node.op.op if isinstance(node.op, Activated) else node.op
         require(has_stored_weights(node), "its weights are not constant integers")
-        x, w, bias, *others = (*node.operands, None)[: max(3, len(node.operands))]
+        (x, w), (bias, *others) = node.operands[:2], node.operands[2:] or [None]
         weights, axis = Stored.behind(w), 0
         if isinstance(op, Convolution):
             require(op.channels_last and op.weights in (Weights.OHWI, Weights.IHWO), "it has no integer kernel")

@@ -5,6 +5,7 @@ That is the one form from which a target's integer operators are made.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -63,6 +64,10 @@ def _spell(op: Op, b: Builder, *operands: Any) -> list[Value]:
     raise NotImplementedError
 
 
+def _padded(operands: Sequence[Any], count: int) -> list[Any]:
+    return [*operands, *[None] * count][:count]
+
+
 def _real(b: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 0) -> Value:
     return levels_of(Dequantize(dtypes.float32, axis), x, scale, zero).dequantize(b, x)
 
@@ -73,7 +78,7 @@ def _real_bias(bias: Value, x_scale: Value, w_scale: Value) -> Any:
 
 @_spell.register
 def _product(op: QuantizedProduct, b: Builder, *operands: Any) -> list[Value]:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = _padded(operands, 9)
     require(x_scale.array().size == scale.array().size == 1 and w_scale.rank < 2, "it has a scale for each row")
     layer = op.sums.product
     reals = [_real(b, x, x_scale, x_zero), _real(b, w, w_scale, w_zero, 0 if isinstance(layer, Conv) else -1)]
@@ -82,7 +87,7 @@ def _product(op: QuantizedProduct, b: Builder, *operands: Any) -> list[Value]:
 
 @_spell.register
 def _scaled_product(op: ScaledIntegerProduct, b: Builder, *operands: Any) -> list[Value]:
-    x, x_scale, x_zero, w, w_scale, w_zero, bias, scale, zero = (*operands, None, None, None, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, bias, scale, zero = _padded(operands, 9)
     require(x_scale.array().size == 1 and w_scale.rank < 2 and isinstance(op.product, MatMul), "it has other scales")
     y = b(op.product, _real(b, x, x_scale, x_zero), _real(b, w, w_scale, w_zero, -2 if op.product.transpose_b else -1))
     y = b(Add, y, _real_bias(bias, x_scale, w_scale)) if bias else y
@@ -112,7 +117,7 @@ def _softmax(op: QuantizedSoftmax, b: Builder, x: Value, x_scale: Value, x_zero:
 def _on_integers(op: Op, b: Builder, x: Any, *others: Any) -> list[Value]:
     """Between such operators, those that only pick elements are given the integers as they are."""
     require(x.dtype in (dtypes.int8, dtypes.uint8) and isinstance(x.op, Quantize), "it has no scale")
-    levels = levels_of(x.op, *(*x.node.operands, None)[:3])
+    levels = levels_of(x.op, *_padded(x.node.operands, 3))
     scale, zero = levels.grid
     require(1e-30 < scale < 1e30, "its scale is extreme")
     if isinstance(op, Pad) and op.mode == "constant":

@@ -37,7 +37,7 @@ def _emit_fourier(b: Builder, op: Fourier, x: Value, length: Value | None = None
     require(x.dims[-1] in (1, 2), "whether the signal is real is not known")
     axis, last = normalize_axis(op.axis, x.rank), x.rank - 2
     given = x.dims[axis]
-    size = length.item() if length else 2 * (given - 1) if op.onesided and op.inverse else given
+    size: Any = length.item() if length else 2 * (given - 1) if op.onesided and op.inverse else given
     require(isinstance(size, int) and size > 0, "TFLite transforms only at a fixed length")
     real, *rest = (
         moved_axis(b, b(Gather(last + 1), x, b.constant(part)), axis, last) for part in (0, 1)[: 1 + (x.dims[-1] == 2)]

@@ -26,7 +26,7 @@ _PEEPHOLES = (0, 2, 1)
 @tflite.emits(LSTM)
 def _emit_lstm(b: Builder, op: LSTM, x: Value, *others: Any) -> list[Value]:
     """Its first state is a plain value, which the file copies into the kernel's variables on every call."""
-    w, r, bias, lengths, hidden, cell, peepholes = [*others, *[None] * 5][:7]
+    (w, r), (bias, lengths, hidden, cell, peepholes) = others[:2], [*others[2:], *[None] * 5][:5]
     time, batch_axis = int(op.batch_first), int(not op.batch_first)
     batch = x.dims[batch_axis]
     is_usual = set(op.activations) == {(Sigmoid(), Tanh(), Tanh())} and op.clip is None and not op.couples_gates
@@ -40,7 +40,7 @@ def _emit_lstm(b: Builder, op: LSTM, x: Value, *others: Any) -> list[Value]:
         return [b.constant(gates[gate]) for gate in order]
 
     def first(state: Value | None, direction: int) -> Value:
-        zeros = np.zeros((batch, op.hidden), np.float32)  # type: ignore[arg-type]
+        zeros = np.zeros((batch, op.hidden), np.float32)  # type: ignore[type-var]
         return b(Gather(time), state, b.constant(direction)) if state else b.constant(zeros)
 
     halves = bias.array() if bias else np.zeros((len(op.backward), 8 * op.hidden), np.float32)

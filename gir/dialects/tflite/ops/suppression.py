@@ -21,7 +21,7 @@ def _suppression(n: Reading) -> View:
     below = n.literal(np.nextafter(np.float32(overlap.item()), np.float32(0)), dtypes.float32)
     if all(value.tensor is not None and value.item() == 0 for value in sigma):
         return SuppressOverlapsAndCount(bool(sigma), True), boxes, scores, most, below, lowest
-    return SuppressOverlapsSoftly(True, True, also_hard=True), boxes, scores, most, below, lowest, *sigma
+    return SuppressOverlapsSoftly(True, True, also_hard=True), boxes, scores, most, below, lowest, sigma[0]
 
 
 @tflite.emits(SuppressOverlaps)
