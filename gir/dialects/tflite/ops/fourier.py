@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gir import dtypes
 from gir.dialects.tflite.dialect import tflite
 from gir.dialects.tflite.format.tensors import OUTPUT_DTYPES
