@@ -14,6 +14,7 @@ configure = rewriting.configure
 
 
 def run(args: argparse.Namespace) -> None:
-    from gir.api.conversion.driver import convert_with_report
+    with rewriting.expecting_output(args):
+        from gir.api.conversion.driver import convert_with_report
 
-    rewriting.run(args, convert_with_report)
+        rewriting.run(args, convert_with_report)

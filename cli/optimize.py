@@ -19,6 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    with rewriting.expecting_output(args):
+        _optimize(args)
+
+
+def _optimize(args: argparse.Namespace) -> None:
     from gir.api.conversion.driver import optimize_for
 
     chosen = {"passes": args.passes}

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import gir
 from gir.cli import arguments, terminal, verify
+from gir.exporters.writer import room
 from gir.io.files import as_path
 from gir.options import DTYPES, LAYOUTS
 
@@ -62,6 +64,11 @@ def add_budget(parser: argparse.ArgumentParser) -> None:
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """Those flags as keywords of `optimize`."""
     return {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
+
+
+def expecting_output(args: argparse.Namespace) -> AbstractContextManager[None]:
+    """To be entered before the slow imports."""
+    return room.expecting(as_path(args.output), as_path(args.model))
 
 
 def run(

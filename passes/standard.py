@@ -48,7 +48,7 @@ def _may_be_unsettled(context: Context) -> bool:
 
 def _has_plain_sizes(graph: Graph) -> bool:
     given = {symbol for value in graph.inputs for dim in value.shape or () for symbol in sizes.symbols(dim)}
-    shapes = {value.shape for node in graph.nodes for value in node.outputs if value.used}
+    shapes = {value.shape for node in graph.nodes for value in node.outputs if value.uses or value.used}
     return all(shape is not None and all(sizes.is_plain(dim, given) for dim in shape) for shape in shapes)
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from gir.exporters.writer import signals
+from gir.exporters.writer import room, signals
 from gir.exporters.writer.filling import fill
 from gir.io.storage import Piece
 
@@ -113,8 +113,9 @@ class Staging:
         return os.stat(path) if path not in self._reserved and os.path.isfile(path) else None
 
     def _write(self, path: Path, content: Piece, like: os.stat_result | None, denied: int) -> Path:
-        temporary = self._name_beside(path)
-        _create(temporary, 0o600 if like else 0o666 & ~denied)
+        temporary, mode = self._name_beside(path), 0o600 if like else 0o666 & ~denied
+        if not room.claim(temporary, len(content), mode):
+            _create(temporary, mode)
         fill(temporary, content)
         if like:
             _resemble(temporary, like, stat.S_IMODE(like.st_mode))

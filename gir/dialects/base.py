@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -40,6 +40,8 @@ Workaround = TypeVar("Workaround", bound=Callable[["Builder", Node], Value])
 
 CALL_BY_NAME = "*"  # In place of an operator's type: the view for nodes that may be named after a function.
 _REQUIRED: Any = object()
+_SHARED_VIEWS: dict[Hashable, tuple[Op, object]] = {}  # With the attributes, whose identity must stay taken.
+_MAX_SHARED_VIEWS = 512
 _NOT_VALUES = (Parameter, Undecoded, ReferenceDType)
 
 
@@ -118,6 +120,7 @@ class Dialect(ABC):
         self.resorts: Table[type[Op], Resort] = Table(package, "resorts")
         self.exclusive: Table[str, tuple[str, ShapeRule | None]] = Table(package, "exclusive")
         self.workarounds: Table[str, Callable[[Builder, Node], Value]] = Table(package, "workarounds")
+        self._rows: set[object] = set()  # The viewers that look at nothing but attributes.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dialects.named, (self.name,)
@@ -187,6 +190,8 @@ class Dialect(ABC):
             n._read += ignored
             return type(shared)(**{name: n[attr] for name, attr in attrs.items()}) if attrs else shared, *n.inputs
 
+        self._rows.add(view)
+
     def maps(self, op: type[Op], op_type: str, *aliases: str, ignoring: str = "", **attrs: str) -> None:
         """Like `reads`, for both directions."""
         self.reads(op, op_type, *aliases, ignoring=ignoring, **attrs)
@@ -211,10 +216,19 @@ class Dialect(ABC):
             viewer = self.viewers.get(CALL_BY_NAME)
         if viewer is None:
             raise self.unknown(node)
+        kind, model = None, node.graph.model
+        if viewer in self._rows and None not in (inputs := node.inputs):  # Like nodes share attributes, and so a view.
+            kind = viewer, node.op_type, id(node.attrs), len(inputs), len(node.outputs), model.opsets.get(node.domain)
+            if shared := _SHARED_VIEWS.get(kind):
+                return shared[0], *inputs
         reading = Reading(node, self.check_form(node))
         view = viewer(reading)
         if node.attrs:
             reading.check_all_read(self.is_implied)
+        if kind:
+            if len(_SHARED_VIEWS) > _MAX_SHARED_VIEWS:
+                _SHARED_VIEWS.clear()
+            _SHARED_VIEWS[kind] = view[0], node.attrs
         return view
 
     def unknown(self, node: Node) -> Decline:

@@ -27,9 +27,11 @@ _PURE, _READS, _REFERENCE = Effect.PURE, Effect.READS, Kind.REFERENCE
 
 def infer(node: Node) -> None:
     """Infer a node, and first whatever it needs that is out of date."""
-    for source in node.sources():
-        if not source.inferred:
+    for value in node.inputs:
+        if value is not None and not value.node.inferred:
             return _infer_with_sources(node)
+    if node.controls or node.subgraphs:
+        return _infer_with_sources(node)
     return _infer_node(node)  # As is usual when nodes are visited in order.
 
 

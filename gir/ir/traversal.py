@@ -69,7 +69,7 @@ def running_order(graph: Graph) -> list[Node]:
     waiting: set[Node] = set()
     is_placed = placed.__contains__
     for root in graph.nodes:
-        if all(map(is_placed, root.predecessors())):  # As is usual.
+        if all(map(is_placed, root.sources())):  # As is usual.
             placed[root] = None
             continue
         stack = [root]

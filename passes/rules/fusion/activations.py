@@ -145,7 +145,12 @@ def gelu_argument(node: Node) -> Value | None:
     return None
 
 
-@activations.rule(any_of((Mul, Div), any_of((Add, Sub, Mul, Div, *_GATES), ...), "_"))
+def _may_be_gated(y: Value) -> bool:
+    """Most products are not, and a rule that declines is tried again."""
+    return (gate := _gate_below(y.node)) is not None and _argument_of(gate) is not None
+
+
+@activations.rule(any_of((Mul, Div), any_of((Add, Sub, Mul, Div, *_GATES), ...), "_").where(_may_be_gated))
 def fuse_gated_activation(b: Edit, node: Node) -> Value | None:
     if (gated := _Gated.at(node)) is None:
         return None
