@@ -17,7 +17,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ FORMATS = {
     "metagraph": "onnx",
     "onnx_text": "graphdef_text",
     "graphdef_text": "onnx_text",
+    "tflite": "onnx",
 }
 ONLY_IN = {
     "sequences": ("onnx", "onnx_text"),
@@ -78,12 +79,36 @@ class Command(NamedTuple):
     call: Callable[[Job], object]
     dialects: tuple[str, ...] = ()  # If it is not for all.
     runs_model: bool = False
+    shapes: Container[str] = SHAPES | TF_SHAPES
+
+
+LAYERED = ("convolutions", "products", "shared_weights", "parallel_layers")
+
+
+def quantizing(suffix: str, *flags: str, **keywords: Any) -> Command:
+    """Noise grows without bound in so deep a model, so the budget is one that any result meets."""
+
+    def call(job: Job) -> None:
+        format = formats.for_output(out := Path(f"{job.out}{suffix}")).name
+        gir.quantize(model := job.load(), job.feeds, max_error=1e6, interpret=True, format=format, **keywords)
+        gir.save(model, out)
+
+    line = f"quantize {{model}} -o {{out}}{suffix} --data {{feeds}} --max-error 1e6 --interpret -q {' '.join(flags)}"
+    return Command(line, call, runs_model=True, shapes=LAYERED)
 
 
 COMMANDS = {
     "optimize": Command("optimize {model} -o {out} -q", lambda job: job.rewrite(gir.optimize)),
     "copy": Command("convert {model} -o {out} -q", lambda job: gir.save(job.load(), job.out)),
     "convert": Command("convert {model} -o {other} -q", lambda job: gir.save(job.load(), job.other)),
+    "to_tflite": Command(
+        "convert {model} -o {out}.tflite -q",
+        lambda job: gir.save(job.load(), f"{job.out}.tflite"),
+        ("onnx", "tf"),
+    ),
+    "quantize": quantizing(".onnx"),
+    "quantize_weights": quantizing(".onnx", "--weights=int8", weights="int8"),
+    "quantize_tflite": quantizing(".tflite"),
     "extract": Command(
         "optimize {model} -o {out} -q --inputs x --outputs y --passes extract",
         lambda job: gir.save(gir.extract(job.load(), ["x"], ["y"]), job.out),
@@ -207,7 +232,8 @@ class Bench:
                 perform(COMMANDS[command], "command", self._job("convolutions", 20, format))
             gc.enable()
             gc.freeze()
-        jobs = [self._job(*graph, format) for graph in (("convolutions", 20), ("chain", 3), (shape, size))]
+        tiny = ("convolutions", 9) if COMMANDS[command].shapes is LAYERED else ("chain", 3)
+        jobs = [self._job(*graph, format) for graph in (("convolutions", 20), tiny, (shape, size))]
         return forked(*(partial(perform, COMMANDS[command], door, job) for job in jobs), limit=self._limit)
 
 
@@ -228,7 +254,7 @@ def perform(command: Command, door: str, job: Job) -> None:
 
 def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str, str]]:
     for (row, shape), (column, command) in itertools.product(enumerate(options.shapes), enumerate(options.commands)):
-        if shape in SWELLING and COMMANDS[command].runs_model:
+        if shape not in COMMANDS[command].shapes or (shape in SWELLING and COMMANDS[command].runs_model):
             continue
         dialects = ("tf",) if shape in TF_SHAPES else COMMANDS[command].dialects
         fitting = [name for name in options.formats if name in ONLY_IN.get(shape, FORMATS)]

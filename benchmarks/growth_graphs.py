@@ -4,6 +4,7 @@ Each has an input `x` and an output `y`. Those in `SHAPES` are written in ONNX a
 those in `TF_SHAPES` have what only TensorFlow has.
 """
 
+import math
 from collections.abc import Callable, Iterable
 
 Shape = Callable[[int], str]
@@ -11,6 +12,7 @@ SHAPES: dict[str, Shape] = {}
 TF_SHAPES: dict[str, Shape] = {}
 
 X = "x: float32[n,4]"
+WEIGHTS = f"weights = float32[32,32] {[round(math.sin(i * i) / 4, 3) for i in range(32 * 32)]}"
 
 
 def shape(function: Shape) -> Shape:
@@ -107,6 +109,23 @@ def convolutions(size: int) -> str:
     layer = "Conv(t#, float32[2,2,1,1] [0.#1, 0.25, 0.5, 0.125])"
     normalized = f"BatchNormalization({layer}, float32[2] 1, float32[2] 0.#1, float32[2] 0, float32[2] 1)"
     return repeated(f"t% = Add(Relu({normalized}), t#)", size // 9, "x: float32[n,2,3,3]")
+
+
+@shape
+def products(size: int) -> str:
+    layer = "Tanh(Add(MatMul(t#, Add(weights, float32[] 0.0#1)), float32[32] 0.#1))"
+    return repeated(f"t% = Add({layer}, t#)", size // 7, "x: float32[n,32]", f"Tanh(x)\n{WEIGHTS}")
+
+
+@shape
+def shared_weights(size: int) -> str:
+    return repeated("t% = Tanh(MatMul(t#, weights))", size // 2, "x: float32[n,32]", f"Tanh(x)\n{WEIGHTS}")
+
+
+@shape
+def parallel_layers(size: int) -> str:
+    part = "t# = Relu(MatMul(x, Add(weights, float32[] 0.0#1)))"
+    return joined(part, size // 4, "x: float32[n,32]").replace("{\n", f"{{\n{WEIGHTS}\n", 1)
 
 
 @shape

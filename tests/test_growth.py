@@ -48,7 +48,7 @@ def partition(model):
 def test_four_times_the_nodes(shape, job, size, monkeypatch):
     monkeypatch.setattr(checker, "strict", False)
     _, small, large = (calls(job, SHAPES[shape](nodes)) for nodes in (8, size, 4 * size))
-    assert large / small < (7 if shape == "transposes" else 5.2)  # Those halve with each of a few rounds.
+    assert large / small < 5.2
 
 
 def test_a_chain_of_concats_becomes_one():

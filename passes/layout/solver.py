@@ -12,9 +12,10 @@ from gir.ir.node import Node, Value
 from gir.ops.base import Op, Perm
 from gir.ops.bookkeeping import ShapeN
 from gir.ops.convolution import BiasAdd
+from gir.ops.elementwise import Elementwise
 from gir.ops.gradients import BiasAddGrad
 from gir.ops.resize import Resize
-from gir.ops.shapes import Shape, Transpose
+from gir.ops.shapes import Shape, Transpose, inverse
 from gir.ops.spatial import to_channels_first, to_channels_last
 from gir.passes.layout import flips as layout_flips
 from gir.passes.layout.flips import Flip, Planner, channels_last, data_rank
@@ -127,6 +128,7 @@ class _Solver:
 
     def run(self) -> None:
         """Each round makes the graph strictly cheaper; one that changes nothing proves the result settled."""
+        self._join_neighbours()
         for _ in range(_MAX_ROUNDS):
             fired = self._context.trace.fired[_RULE]
             if not self._round() and fired == self._context.trace.fired[_RULE]:
@@ -173,15 +175,37 @@ class _Solver:
         flips = region.solve() if region.flips else []
         if not flips:
             return False
-        touched: list[Node] = []
         # Producers go first, so that their readers find the flipped values.
-        for flip in sorted(flips, key=lambda flip: self._positions.get(flip.node, 0)):
-            touched += self._flip(flip)
+        self._flip_all(sorted(flips, key=lambda flip: self._positions.get(flip.node, 0)))
+        return True
+
+    def _join_neighbours(self) -> None:
+        """Move each transpose down to the next, if only functions of one operand lie between.
+
+        No cut is needed to see that gain. A region, which has just two layouts, would only halve a chain of these.
+        """
+        for node in self._graph.sorted():
+            link = self._own_transpose(x) if node.alive and len(node.inputs) == 1 and (x := node.inputs[0]) else None
+            if not (link and _is_plain_function(node)):
+                continue
+            between = [node]
+            while (reader := _only_reader(between[-1])) and _is_plain_function(reader):
+                between.append(reader)
+            if reader and isinstance(reader.op, Transpose) and link_perm(reader):
+                flips = [self._planner.plan(each, inverse(link), len(link)) for each in between]
+                if all(flips):
+                    self._flip_all(filter(None, flips))
+
+    def _own_transpose(self, x: Value) -> Perm | None:
+        is_own = isinstance(x.op, Transpose) and x.used_once and x.node.graph is self._graph
+        return link_perm(x.node) if is_own else None
+
+    def _flip_all(self, flips: Iterable[Flip]) -> None:
+        touched = [node for flip in flips for node in self._flip(flip)]
         tidied: set[Value] = set()
         for node in touched:
             if node.alive and (link := link_perm(node)) is not None and node.output not in tidied:
                 tidied.update(self._tidy(Web(node.output, len(link), self._graph)).arrangements)
-        return True
 
     def _flip(self, planned: Flip) -> Iterable[Node]:
         """Returns the nodes around which transposes may now cancel."""
@@ -223,6 +247,16 @@ class _Solver:
             made.setdefault(wanted, value)
             by_order.setdefault(order(wanted), wanted)
         return Web(root, len(web.arrangements[root]), web.graph) if changed else web
+
+
+def _only_reader(node: Node) -> Node | None:
+    reader = node.output.consumers[0] if node.output.used_once else None
+    return reader if reader and reader.graph is node.graph else None
+
+
+def _is_plain_function(node: Node) -> bool:
+    is_unary = isinstance(node.op, Elementwise) and len(node.operands) == 1 and not node.controls
+    return is_unary and node.operands[0].dtype is node.output.dtype
 
 
 def _is_current(web: Web) -> bool:

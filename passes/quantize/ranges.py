@@ -17,6 +17,7 @@ _SHARES = np.geomspace(1, 0.3, 14)  # Of the greatest element, to try as the end
 # as this share of its channel's elements.
 _CLIPPED = 0.2
 _MOST_SPARE = 2.5
+_WIDEST = 1e17  # Beyond this, the square of a range overflows.
 _NOISE = 1 / (12 * 255**2)  # The variance of rounding to 256 levels over a range of 1.
 
 
@@ -73,7 +74,7 @@ def static_range(
 
     While its harm is `negligible`, a range that varies is widened beyond that, for inputs unlike any sample.
     """
-    if not np.isfinite(bounds).all():
+    if not (np.abs(bounds) < _WIDEST).all() or not np.isfinite(sensitivity).all():
         return Grid.over(0, 0, scheme), math.inf
     # Other samples will reach further, and the more so the more these differ, or the fewer they are.
     reach = np.abs(bounds)

@@ -48,11 +48,17 @@ class Search:
     def __init__(
         self, choices: Mapping[Node, Sequence[Choice]], joints: Sequence[Joint], per_time: float, per_byte: float
     ) -> None:
-        self.choices, self.joints, self.per_time, self.per_byte = choices, joints, per_time, per_byte
+        self.choices, self.per_time, self.per_byte = choices, per_time, per_byte
         self._plans: dict[float, Plan] = {}
         self._tied = {
             node: i for i, node in enumerate(n for n, own in choices.items() if Form.INTEGER in (c.form for c in own))
         }
+        self.joints = [joint for joint in map(self._among_tied, joints) if joint.nodes]
+
+    def _among_tied(self, joint: Joint) -> Joint:
+        """A node whose harm is not finite has no `INTEGER` choice after all."""
+        nodes = [node for node in joint.nodes if node in self._tied]
+        return joint._replace(nodes=nodes, meets_float=joint.meets_float or len(nodes) < len(joint.nodes))
 
     def cheapest_with(self, suits: Callable[[Plan], bool], least_price: float) -> tuple[Plan, Plan]:
         """The plans on either side of the lowest price whose plan `suits`, which must then hold at all higher ones."""

@@ -220,6 +220,20 @@ def test_a_branch_that_no_held_out_sample_takes_is_measured():
     assert report.error == pytest.approx(real_error(original, model, samples[2:5]), rel=0.25)
 
 
+@pytest.mark.parametrize("gain", [1e20, 5e37, np.inf])
+def test_a_layer_that_overflows_stays_in_float(gain):
+    original = loaded(
+        """g (float[n,32,16,16] x) => (float[n,32,16,16] y) {
+            [mild] a = Conv(x, u)  r = Relu(a)  [wild] b = Conv(r, v)  s = Relu(b)  [last] c = Conv(s, w)
+            t = Min(s, a)  k = Less(c, a)  y = Where(k, t, a) }""",
+        u=weights(32, 32, 1, 1),
+        v=np.abs(weights(32, 32, 1, 1)) * np.float32(gain),
+        w=np.abs(weights(32, 32, 1, 1)) * np.float32(1e-20),
+    )
+    model, report = quantized(original, samples := noise(1, 32, 16, 16))
+    assert real_error(original, model, samples) < 0.1 and report.error < 0.1
+
+
 def test_an_infinity_that_is_cast_and_discarded():
     original = loaded(
         """g (float[n,128] x, float[n,1] distance) => (float[n,128] y) {
