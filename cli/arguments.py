@@ -127,7 +127,12 @@ def add_state(parser: argparse.ArgumentParser) -> None:
 def add_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
     """The model to write."""
     add = parser.add_argument
-    add("-o", "--output", required=required, help="a .pb, .pbtxt, .meta, .meta.pbtxt or .onnx file, or a folder")
+    add(
+        "-o",
+        "--output",
+        required=required,
+        help="a .onnx, .tflite, .pb, .pbtxt, .meta or .meta.pbtxt file, or a folder",
+    )
     add("--format", help="the output's format, if its name does not say")
     add("--force", action="store_true", help="let a serving-only SavedModel replace the one it was made from")
     add("--add-shapes", action="store_true", help="write the inferred shapes out")

@@ -20,7 +20,7 @@ from gir.text import printable
 
 COMMANDS = {
     "optimize": "freeze, inline, prune, fold, simplify and fuse",
-    "convert": "copy within a framework's formats, or translate between TensorFlow and ONNX",
+    "convert": "copy within a framework's formats, or translate among TensorFlow, ONNX and TFLite",
     "freeze": "turn variables into constants, and nothing else",
     "quantize": "compute with fewer bits, within an error that you choose",
     "compose": "join two models into one",
@@ -47,7 +47,7 @@ def dispatch(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         "gir",
         usage="gir COMMAND [options]",
-        description=f"A graph compiler for TensorFlow and ONNX models.\n\ncommands:\n{listing}",
+        description=f"A graph compiler for TensorFlow, ONNX and TFLite models.\n\ncommands:\n{listing}",
         epilog="example:\n  gir optimize model.onnx -o small.onnx\n\n`gir COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

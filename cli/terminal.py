@@ -14,7 +14,7 @@ from typing import Any
 import gir
 from gir.errors import Note
 from gir.io import files
-from gir.text import printable
+from gir.text import printable, size_text
 
 _TABLE_ROWS = 12
 _PROGRESS_AFTER_SECONDS = 1.0
@@ -116,15 +116,7 @@ def _table(report: gir.Report, bytes_before: int, bytes_after: int, verbose: boo
         yield row(f"{len(rest)} more", sum(before[name] for name in rest), sum(after[name] for name in rest))
     if report.steps:
         yield style(row("operators", before.total(), after.total()), "1")
-    yield style(row("size", _size_text(bytes_before), _size_text(bytes_after)), "1")
+    yield style(row("size", size_text(bytes_before), size_text(bytes_after)), "1")
     if verbose:
         yield from (f"pass {step.name}: {step.seconds:.3f} s, {step.operators} operators left" for step in report.steps)
         yield from (f"rule {name}: {count} times" for name, count in report.trace.fired.most_common())
-
-
-def _size_text(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"

@@ -1,4 +1,4 @@
-"""gir: a graph compiler for TensorFlow and ONNX models. Each name is imported when it is first used."""
+"""gir: a graph compiler for TensorFlow, ONNX and TFLite models. Each name is imported when it is first used."""
 
 import importlib
 import os

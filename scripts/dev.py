@@ -1,7 +1,7 @@
 """Run a development task, first setting up what it needs in `.venv`. Needs only Python 3.11 or later.
 
 python scripts/dev.py example      optimize a small model, and print before and after
-python scripts/dev.py test [ARGS]  run the tests, with TensorFlow and ONNX Runtime as referees
+python scripts/dev.py test [ARGS]  run the tests, with the real runtimes as referees
 python scripts/dev.py lint         run ruff, mypy and the check of import direction
 python scripts/dev.py bench [ARGS] time gir beside its peers
 """

@@ -12,6 +12,7 @@ from gir.ops.base import Op
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 ANY_OPSET = 1000
+TARGETS = ("tf", "onnx", "tflite")
 
 TEXT = """\
 # Operators
@@ -41,13 +42,21 @@ These are opaque:
 
 TensorFlow's other {tf_opaque:,} operator types are opaque.
 
+## Read from TFLite
+
+{tflite_read}
+
+These are opaque:
+
+{tflite_opaque}
+
 ## Neutral operators
 
 *Evaluated* operators have a numpy evaluator, which folds them on constants; `gir run` also runs control flow.
 *Native* means that the dialect has an emitter for it; *spelled out*, that conversion builds it from simpler operators.
 
-| operator | family | evaluated | to TensorFlow | to ONNX |
-| --- | --- | --- | --- | --- |
+| operator | family | evaluated | to TensorFlow | to ONNX | to TFLite |
+| --- | --- | --- | --- | --- | --- |
 {rows}
 """
 
@@ -66,7 +75,7 @@ def evaluated(op: type[Op]) -> bool:
 
 def is_abstract(op: type[Op]) -> bool:
     """What several operators have in common, which no node is read as or written from."""
-    return bool(op.__subclasses__()) and not any(op in dialects.named(name).emitters for name in ("tf", "onnx"))
+    return bool(op.__subclasses__()) and not any(op in dialects.named(name).emitters for name in TARGETS)
 
 
 def written(op: type[Op], dialect: Dialect) -> str:
@@ -74,7 +83,7 @@ def written(op: type[Op], dialect: Dialect) -> str:
 
 
 def page() -> str:
-    tf = dialects.named("tf")
+    tf, tflite = map(dialects.named, ("tf", "tflite"))
     index_of("gir.ops").load_all()
     unread = [name for name in onnx.known_op_types() if name not in onnx.viewers]
     schemas = {name: onnx.schema(*reversed(name.rpartition("::")[::2]), ANY_OPSET) for name in unread}
@@ -84,7 +93,7 @@ def page() -> str:
         for op in subclasses(Op)
         if op.__module__.startswith("gir.ops.")
         and not is_abstract(op)
-        and any(targets := (written(op, tf), written(op, onnx)))
+        and any(targets := [written(op, dialects.named(name)) for name in TARGETS])
     ]
     return TEXT.format(
         onnx_read=listed(name for name in onnx.viewers if not name.startswith(("gir::", "*"))),
@@ -92,6 +101,8 @@ def page() -> str:
         onnx_opaque=listed(set(unread) - with_body),
         tf_read=listed(name for name in tf.viewers if not name.startswith(("gir::", "*"))),
         tf_opaque=len(set(tf.known_op_types()) - tf.viewers.keys()),
+        tflite_read=listed(name for name in tflite.viewers if not name.startswith("gir::")),
+        tflite_opaque=listed(set(tflite.known_op_types()) - tflite.viewers.keys()),
         rows="\n".join(f"| {' | '.join([name, family, *rest])} |" for family, name, *rest in sorted(rows)),
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gir.text import printable
+from gir.text import printable, size_text
 
 _SHOWN = 12
 
@@ -39,7 +39,7 @@ class Quantization(NamedTuple):
         yield f"error     {self.error:.3g}{budget}, on {self.measured_on}"
         yield from (f"          {error:.3g} in {name}" for name, error in self.errors.items() if len(self.errors) > 1)
         before, after = self.weight_bytes
-        yield f"weights   {before / 1e6:.3g} MB -> {after / 1e6:.3g} MB"
+        yield f"weights   {size_text(before)} -> {size_text(after)}"
         if self.speedup is not None:
             yield f"speed-up  about {self.speedup:.1f}, expected of {self.target}"
         forms = [*self.forms.values()]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
+from gir import dtypes
+from gir.dtypes import DType
 from gir.evaluate import folding
-from gir.ir.node import Value, literal
+from gir.ir.node import Value
 from gir.ir.tensor import Array, Tensor
 from gir.ir.types import Type
 from gir.ops.base import Op
@@ -16,8 +19,9 @@ from gir.rewrite.builder import Builder
 
 
 def evaluate_decomposed(op: Op, *arrays: Array | None) -> tuple[Array, ...]:
-    results = op.decompose(Eager(), *(None if array is None else literal(Tensor.of(array)) for array in arrays))
-    return tuple(value.array() for value in ([results] if isinstance(results, Value) else results))
+    with closing(Eager()) as b:
+        results = op.decompose(b, *(None if array is None else b.holding(array) for array in arrays))
+        return tuple(value.array() for value in ([results] if isinstance(results, Value) else results))
 
 
 class Eager(Builder):
@@ -25,6 +29,21 @@ class Eager(Builder):
 
     def __init__(self) -> None:
         self.lowering = True
+        self._made: list[Value] = []
+
+    def holding(self, array: Array) -> Value:
+        """A constant that shares the array's memory."""
+        is_plain = isinstance(array, np.ndarray) and array.dtype.kind not in "OSU"
+        return self.constant(Tensor.owning(array.view(), dtypes.from_numpy(array.dtype)) if is_plain else array)
+
+    def constant(self, data: Any, dtype: DType | None = None) -> Value:
+        self._made.append(value := super().constant(data, dtype))
+        return value
+
+    def close(self) -> None:
+        """A value and its node refer to each other, and would keep the array until the cycle collector came."""
+        for value in self._made:
+            value.node.outputs = []
 
     def results(self, op: Op | type[Op], *operands: Any) -> list[Value]:
         op = op() if isinstance(op, type) else op
@@ -37,7 +56,7 @@ class Eager(Builder):
         types = op.infer(*values)
         arrays = [value and value.array() for value in values]
         results = folding.evaluate(op, arrays, [types] if isinstance(types, Type) else types)
-        return [self.constant(result) for result in results]
+        return [*map(self.holding, results)]
 
     def _repeat(self, op: Repeat, limit: Any, start: Any, *carried: Any) -> list[Value]:
         trips: list[list[Array]] = []

@@ -18,7 +18,7 @@ from gir.passes.quantize.layers import Layer
 from gir.passes.quantize.running import Foreign, Runner
 from gir.passes.quantize.spool import Spool, Spooled
 
-_SLOTS = 32  # Later samples share the slots of earlier ones.
+_SLOTS = 24  # Later samples share the slots of earlier ones.
 _ROWS = {"product": 3072, "convolution": 2048}  # About so many are enough for a layer's moments.
 _FEWEST_ROWS_A_RUN = 64
 _WAITING_ROWS = 1280

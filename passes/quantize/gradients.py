@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import singledispatch
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gir import dtypes
 from gir.errors import require
 from gir.evaluate.eager import Eager
-from gir.ir.node import Value, literal
-from gir.ir.tensor import Array, Tensor
+from gir.ir.node import Value
+from gir.ir.tensor import Array
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
 from gir.ops.convolution import Conv, ConvTranspose
@@ -39,8 +39,14 @@ def is_real(x: Any) -> bool:
 def pull_back(op: Op, xs: Sequence[Any], ys: Sequence[Any], gs: Gradients, wanted: Sequence[int]) -> Gradients:
     """The gradients of the `wanted` operands `xs`, from those of the results `ys`. This one follows `decompose`."""
     require(type(op).decompose is not Op.decompose, "it has no gradient")
-    b = _Recorder()
-    operands = [x if x is None else literal(Tensor(dtypes.from_numpy(x.dtype), x.shape, x)) for x in map(_view, xs)]
+    require(all(x is None or isinstance(x, np.ndarray) for x in xs), "an operand is not a tensor")
+    with closing(_Recorder()) as b:
+        return _through_parts(b, op, [x if x is None else b.holding(x) for x in xs], gs, wanted)
+
+
+def _through_parts(
+    b: _Recorder, op: Op, operands: list[Value | None], gs: Gradients, wanted: Sequence[int]
+) -> Gradients:
     made = op.decompose(b, *operands)
     results = [made] if isinstance(made, Value) else made
     flowing, moving = {results[position]: g for position, g in gs.items()}, {operands[i] for i in wanted}
@@ -55,11 +61,6 @@ def pull_back(op: Op, xs: Sequence[Any], ys: Sequence[Any], gs: Gradients, wante
                 if x := inputs[position]:
                     flowing[x] = flowing[x] + g if x in flowing else g
     return {position: flowing[x] for position in wanted if (x := operands[position]) and x in flowing}
-
-
-def _view(x: Any) -> Any:
-    require(x is None or isinstance(x, np.ndarray), "an operand is not a tensor")
-    return x
 
 
 class _Recorder(Eager):

@@ -297,3 +297,13 @@ def test_quantize_weights_stores_bytes():
     wanted = litert.run(model, arrays := litert.inputs_for(model))
     assert gir.optimize(model, passes="quantize_weights").after["DEQUANTIZE"] == 1
     np.testing.assert_allclose(litert.run(model, arrays), wanted, atol=0.1)
+
+
+def test_an_output_that_a_dilated_convolution_leaves_empty_can_be_read():
+    body = """blocks = SPACE_TO_BATCH_ND(x, int32[2] 2, pads)
+        c = CONV_2D(blocks, float32[1,1,1,1] 2, float32[1] 0) {padding="VALID", stride_h=1, stride_w=1}
+        y = ADD(BATCH_TO_SPACE_ND(c, int32[2] 2, pads), float32[1] 3)"""
+    model = litert.parse("x: float32[n,4,4,1], pads: int32[2,2]", body)
+    gir.optimize(model)
+    assert "ADD" not in model.operator_counts()
+    assert litert.run(model, [np.zeros((0, 4, 4, 1), "f"), np.zeros((2, 2), "i")])[0].shape == (0, 4, 4, 1)

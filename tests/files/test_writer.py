@@ -30,7 +30,7 @@ from stored import (
 from training import command
 
 import gir
-from gir.exporters.writer import filling, staging
+from gir.exporters.writer import filling, room, staging
 
 HERE = Path()
 
@@ -587,3 +587,19 @@ def test_nothing_changes_but_the_output_and_its_own_parts(originals, seed):
     for other, its_seed in neighbours.items():
         if other != output and other.exists():
             assert_serves(other, its_seed)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o644])
+def test_a_large_output_fills_the_room_that_was_made_for_it(mode, monkeypatch, capsys):
+    taken, claim = [], room.claim
+    monkeypatch.setattr(room, "_SMALLEST", 1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1})
+    monkeypatch.setattr(room, "claim", lambda *arguments: taken.append(claim(*arguments)) or taken[-1])
+    text = "model onnx 18 graph(x: float32[999]) { y = Mul(Identity(x), Neg(float32[999] 2)) return y }"
+    gir.save(model := gir.parse(text), source := Path("m.onnx"))
+    source.chmod(mode)
+    refused(capsys, "nothing", "optimize", "m.onnx", "-o", "out.onnx", "--outputs", "nothing")
+    assert command("optimize", "m.onnx", "-o", "out.onnx") == 0
+    gir.optimize(model)
+    assert taken[-1] and stat.S_IMODE(os.stat("out.onnx").st_mode) == mode
+    assert Path("out.onnx").read_bytes() == gir.to_bytes(model) and sorted(os.listdir()) == ["m.onnx", "out.onnx"]

@@ -2,6 +2,7 @@
 
 import base64
 import struct
+import tracemalloc
 
 import litert
 import numpy as np
@@ -12,6 +13,7 @@ from litert import levels
 from litert import weights as w
 
 import gir
+from gir.ir.model import collector_paused
 from gir.ops.base import Opaque
 
 X, PAIR, IMAGE = "x: float32[2,3,4]", "x: float32[2,3,4], z: float32[3,1]", "x: float32[2,6,5,4]"
@@ -367,3 +369,15 @@ def test_a_branch(flag):
     gir.optimize(model)
     assert model.operator_counts() == {"IF": 1, "MUL": 1, "NEG": 1}
     assert_close(litert.run(model, arrays), wanted)
+
+
+def test_running_keeps_no_tensor_for_the_cycle_collector():
+    layers = "\n".join(f"t{i + 1} = FULLY_CONNECTED(t{i}, w, _)" for i in range(40))
+    model = litert.parse("t0: float32[4096,64]", f"w = {litert.weights(64, 64, scale=0.1)}\n{layers}", "t40")
+    gir.run(model, feeds := {"t0": np.ones((4096, 64), np.float32)})
+    with collector_paused():  # As in the command's process.
+        tracemalloc.start()
+        gir.run(model, feeds)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 8 * feeds["t0"].nbytes

@@ -10,7 +10,7 @@ from gir import dtypes
 from gir.dialects.base import Dialect, Reading, View
 from gir.dialects.tflite import quantization, state
 from gir.dialects.tflite.format import operators, schema, tensors
-from gir.dialects.tflite.format.envelope import HOME, RUNTIME_VERSION, ModelEnvelope
+from gir.dialects.tflite.format.envelope import HOME, WORKING_METADATA, ModelEnvelope
 from gir.dialects.tflite.format.operators import CONSTANT, PACKED, RANDOM, SOURCES, VARIABLE, builtin
 from gir.dialects.tflite.format.schema import UNKNOWN
 from gir.dialects.tflite.format.tensors import INPUT_LEVELS, OUTPUT_DTYPES, OUTPUT_LEVELS
@@ -30,8 +30,6 @@ _OF_PORTS = frozenset({INPUT_LEVELS, OUTPUT_LEVELS, OUTPUT_DTYPES})
 # The operators whose shape rules need a rank, with the input whose element type they pass on.
 _MOVES = "STRIDED_SLICE SLICE GATHER GATHER_ND CONCATENATION PACK UNPACK SPLIT_V SQUEEZE EXPAND_DIMS RESHAPE TILE"
 _KEEP_DTYPE = {"SPLIT": 1} | dict.fromkeys([*_MOVES.split(), "PAD", "PADV2", "MIRROR_PAD", "TRANSPOSE"], 0)
-# Metadata that changes how the model is run.
-_WORKING_METADATA = (RUNTIME_VERSION, "reduced_precision_support", "OfflineMemoryAllocation", "COMPRESSION_METADATA")
 
 
 class TFLite(Dialect):
@@ -167,7 +165,7 @@ class TFLite(Dialect):
         if (envelope := model.envelope) is None:
             return []
         notes = ["the files that were packed with the model, such as labels, were removed"] * bool(envelope.archive)
-        envelope.metadata = [(name, data) for name, data in envelope.metadata if name in _WORKING_METADATA]
+        envelope.metadata = [(name, data) for name, data in envelope.metadata if name in WORKING_METADATA]
         envelope.unnamed_metadata, envelope.archive, model.graph.edited = [], b"", True
         envelope.fields.pop("description", None)
         return notes

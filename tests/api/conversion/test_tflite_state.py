@@ -69,6 +69,13 @@ def test_a_cut_keeps_the_writes_to_what_it_reads_and_no_others():
     assert gir.run(stateless, {"x": np.float32([1, 2])})["z"].tolist() == [3, 8]
 
 
+def test_composed_models_keep_their_variables_apart():
+    content, calls = with_variables(RUNNING_TOTAL), referees.random(3, 2)
+    with pytest.warns(gir.Note):
+        call = litert.caller(gir.to_bytes(gir.compose(gir.load(content), gir.load(content), {"y": "x"})))
+    referees.assert_same([call({"x": x})[0] for x in calls], on_calls(content, on_calls(content, calls)))
+
+
 def test_a_variable_that_a_branch_writes_is_not_taken_for_a_constant():
     branches = f"""function yes(a: float32[2]) {{ gain = {HANDLE % "gain"}\n ^"" = ASSIGN_VARIABLE(gain, a)
         r = NEG(a) return r }} function no(a: float32[2]) {{ r = ABS(a) return r }}"""

@@ -13,6 +13,8 @@ from gir.ir.model import Envelope
 HOME = "_subgraph"
 
 RUNTIME_VERSION, BUFFER_LOCATION = "min_runtime_version", "buffer_location"
+# Metadata that changes how the model is run.
+WORKING_METADATA = (RUNTIME_VERSION, "reduced_precision_support", "OfflineMemoryAllocation", "COMPRESSION_METADATA")
 
 
 class Numbers(NamedTuple):
