@@ -357,7 +357,7 @@ class TestCommand:
     def test_it_reports(self, capsys):
         assert gir_command("quantize m.onnx -o q.onnx --data data --keep last --interpret --rename x=in,y=z") == 0
         printed = capsys.readouterr().out
-        assert all(word in printed for word in ("error", "budget 0.1", "MB", "speed-up", ": it is kept"))
+        assert all(word in printed for word in ("error", "budget 0.1", "kB", "speed-up", ": it is kept"))
         assert onnx.load("q.onnx").graph.output[0].name == "z"
         assert gir_command("quantize m.onnx -o q.onnx --data data/0.npz --json --interpret") == 0
         assert 0 < json.loads(capsys.readouterr().out)["error"] < 0.1
