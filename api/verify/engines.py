@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import json
 import os
 import sys
@@ -15,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gir.api.verify.worker import RunError, refusals
+from gir.api.verify.worker import RunError, imported, refusals
 from gir.errors import GirError
 from gir.ir.tensor import Array
 
 
 class OnnxEngine:
     def __init__(self, path: str, optimized: bool) -> None:
-        onnxruntime = _imported("onnxruntime")
+        onnxruntime = imported("onnxruntime")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         if not optimized:
@@ -64,7 +63,7 @@ class OnnxProfiler(OnnxEngine):
 
 
 def check_onnx(path: str, with_inference: bool) -> None:
-    checker = _imported("onnx.checker")
+    checker = imported("onnx.checker")
     with refusals():
         checker.check_model(path, full_check=with_inference)
 
@@ -165,17 +164,10 @@ def _tensorflow() -> Any:
     is_new = "tensorflow" not in sys.modules
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.collect()  # The last session's graph is full of cycles, and holds its weights.
-    tf = _imported("tensorflow.compat.v1")
+    tf = imported("tensorflow.compat.v1")
     if is_new:
         gc.freeze()  # Or each collection would walk all of TensorFlow.
     return tf
-
-
-def _imported(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise GirError(f"cannot import {module}: {error}") from None
 
 
 def _map_strings(convert: Any, array: Any) -> Any:

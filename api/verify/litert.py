@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gir.api.verify.worker import refusals
+from gir.api.verify.worker import imported, refusals
 from gir.ir.tensor import Array
 
 PACKAGES = {"ai_edge_litert": "ai_edge_litert.interpreter", "tensorflow": "tensorflow.lite.python.interpreter"}
@@ -24,7 +24,7 @@ class Engine:
     """Optimized is with XNNPACK. Tensors go by their numbers, since they may have no names, or share them."""
 
     def __init__(self, loading: Loading, optimized: bool) -> None:
-        module = importlib.import_module(next(name for top, name in PACKAGES.items() if importlib.util.find_spec(top)))
+        module = imported(next(name for top, name in PACKAGES.items() if importlib.util.find_spec(top)))
         kernels = module.OpResolverType["AUTO" if optimized else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
         self._places = {name: dict(places) for name, places in loading.places.items()}
         with refusals():

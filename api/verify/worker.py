@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
 import os
 import pickle
 import re
@@ -100,6 +101,13 @@ def refusals() -> Iterator[None]:
     except Exception as error:  # The runtimes' errors have no base class in common.
         reason = " ".join(_NOISE.sub("", str(getattr(error, "message", error))).split())
         raise RunError(reason[:_MAX_REASON] or repr(error)) from error
+
+
+def imported(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # Beside a numpy that it does not know, a runtime may raise anything.
+        raise GirError(f"cannot import {module}: {error}") from None
 
 
 _idle: defaultdict[str, list[subprocess.Popen[bytes]]] = defaultdict(list)  # Importing a runtime takes seconds.
