@@ -279,6 +279,12 @@ def test_inputs_of_unknown_rank():
     check(message, *([np.ones((2, 3), "f"), np.ones(shape, "f")] for shape in [(3,), (2, 2, 2)]))
 
 
+def test_a_file_in_which_no_rank_is_known_is_not_taken_for_one_of_scalars():
+    content = gir.to_bytes(converted(onnx_model("float[] x", "y = Sin(x)")))
+    assert gir.load(content).graph.inputs[0].shape is None
+    np.testing.assert_allclose(litert.run(content, [x := np.ones((2, 3), "f")])[0], np.sin(x), rtol=1e-6)
+
+
 def test_rows_of_text_are_gathered():
     content = gir.to_bytes(converted(onnx_model("string[n,2] x", "y = Gather(x, i)", i=[1])))
     assert litert.run(content, [np.array([[b"a", b"b"], [b"c", b"d"]], object)])[0].tolist() == [[b"c", b"d"]]

@@ -64,7 +64,7 @@ def declared_type(table: Table, empty_is_scalar: bool = True) -> Type:
 def shape_fields(kind: Type, earlier: tuple[int, ...] = ()) -> Table:
     """`shape` holds what a free size is until the caller resizes it."""
     if kind.shape is None:
-        return {"shape": earlier}
+        return {"shape": earlier, "has_rank": False}
     signature = tuple(size if isinstance(size, int) else -1 for size in kind.shape)
     first = earlier if len(earlier) == len(signature) else (1,) * len(signature)
     shape = tuple(size if size >= 0 else start for size, start in zip(signature, first, strict=True))

@@ -95,7 +95,8 @@ class _Building:
             if type(value) is Outside:
                 outside.append((field.slot, value.data))
             elif field.form is Form.SCALAR:
-                if value != field.default:
+                # A file that nowhere has `has_rank` is an old one, in which an empty shape is a scalar's.
+                if value != field.default or key == "has_rank":
                     numbers.append((field.slot, field.code, _number(field, value)))
             elif field.form is Form.UNION:
                 numbers.append((field.slot - 1, "B", _number(field, value[0])))
