@@ -1,4 +1,4 @@
-"""Run all of ONNX's node tests through gir: round trip, constant folding, and conversion to TensorFlow.
+"""Run all of ONNX's node tests through gir: round trip, constant folding, and conversion to TensorFlow and TFLite.
 
 python scripts/try_node_tests.py
 python scripts/try_node_tests.py --checks convert --only resize
