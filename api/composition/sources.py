@@ -14,7 +14,7 @@ from gir.io.formats import Format
 from gir.ir.model import Model
 from gir.ir.node import Value
 from gir.ir.traversal import needed_for
-from gir.ops.sources import Input
+from gir.ops.sources import has_default
 from gir.options import Options
 from gir.text import listed
 
@@ -121,7 +121,7 @@ class Source:
 
 
 def is_optional(port: Port) -> bool:
-    return isinstance(port.value.op, Input) and bool(port.value.node.operands)
+    return has_default(port.value)
 
 
 def title_of(model: Model, side: str) -> str:

@@ -18,7 +18,7 @@ from gir.ops.elementwise import Cast
 from gir.ops.lists import NewArray
 from gir.ops.quantization import Dequantize
 from gir.ops.quantized import Quantized
-from gir.ops.sources import Input
+from gir.ops.sources import has_default
 from gir.ops.state import Variable
 from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
@@ -100,7 +100,7 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
             f"{', '.join(map(repr, rankless))} may have any rank, which {dialect.kernels.runtime} accepts and "
             f"{dialect.title}'s checker does not; --input-shape declares one"
         )
-    optional = [name for name, value in interface.inputs.items() if isinstance(value.op, Input) and value.node.operands]
+    optional = [name for name, value in interface.inputs.items() if has_default(value)]
     if optional and not dialect.kernels.takes_defaults:
         before.notes.append(f"{listed(optional)} must be fed, since {dialect.title} has no defaults")
     result = translate(model, interface, dialect, options.opset, before)

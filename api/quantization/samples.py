@@ -22,7 +22,7 @@ from gir.ir.model import Model
 from gir.ir.node import Value
 from gir.ir.tensor import Array
 from gir.ir.traversal import needed_for
-from gir.ops.sources import Input
+from gir.ops.sources import has_default
 from gir.passes.quantize.running import Feeds, Runner, outputs_of
 from gir.passes.quantize.spool import Spool
 
@@ -122,7 +122,7 @@ def _checked(given: Mapping[str, Any], inputs: Mapping[str, Value], label: str) 
     feeds = {}
     for name, value in inputs.items():
         if (key := key_for([name, value.name], given)) is None:
-            if isinstance(value.op, Input) and value.node.operands:
+            if has_default(value):
                 continue
             raise GirError(f"{label} has no array for the input {name!r}{did_you_mean(name, map(str, given))}")
         try:

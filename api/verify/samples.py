@@ -22,7 +22,7 @@ from gir.ir.types import Kind, Shape, given_size, unknown_shape
 from gir.ops.elementwise import Cast, Where
 from gir.ops.indexing import Gather
 from gir.ops.movement import Movement
-from gir.ops.sources import Input
+from gir.ops.sources import has_default
 from gir.sizes import Dim, Size, symbol
 
 Sample: TypeAlias = dict[str, Array]  # By the name of the `Pair`.
@@ -77,7 +77,7 @@ def read_sample(data: Data, inputs: Sequence[Pair]) -> Sample:
                 sample[pair.name] = Tensor.of(data[key], pair.first.dtype).numpy()
             except (TypeError, ValueError, OverflowError) as error:
                 raise GirError(f"{key!r} in {where} is not a {pair.first.type}: {error}") from None
-        elif not _has_default(pair.first):
+        elif not has_default(pair.first):
             raise GirError(f"{where} has no array for the input {pair.name!r}{did_you_mean(pair.name, data)}")
     return sample
 
@@ -87,7 +87,7 @@ def candidates(
 ) -> Iterator[Sample]:
     """Seeded samples. Only running the model tells which of them it accepts."""
     rng = np.random.default_rng(seed)
-    required = [pair for pair in inputs if not _has_default(pair.first)]
+    required = [pair for pair in inputs if not has_default(pair.first)]
     for pair in required:
         if pair.first.type.kind is not Kind.TENSOR or pair.first.dtype is dtypes.unknown:
             raise GirError(f"cannot make up a {pair.first.type} for the input {pair.name!r}")
@@ -119,15 +119,11 @@ def quieter(sample: Sample) -> Sample:
     return sample | {name: np.asarray(x * _QUIET, x.dtype) for name, x in noise.items()}
 
 
-def _has_default(value: Value) -> bool:
-    return isinstance(value.op, Input) and bool(value.node.operands)
-
-
 def _overrides(rng: np.random.Generator, inputs: Sequence[Pair]) -> Sample:
     """Values near the defaults, for those inputs that both models let their caller override."""
     sample = {}
     for name, first, second in inputs:
-        default = first.node.operands[0].tensor if _has_default(first) and second else None
+        default = first.node.operands[0].tensor if has_default(first) and second else None
         if default is not None and default.dtype.is_float:
             sample[name] = np.asarray(default.numpy() * rng.uniform(0.5, 1.0, default.shape), default.dtype.numpy)
     return sample

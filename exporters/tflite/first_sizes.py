@@ -13,7 +13,7 @@ from gir.ir.node import Node
 from gir.ops.convolution import Conv, ConvTranspose
 from gir.ops.elementwise import Elementwise
 from gir.ops.indexing import Concat, Split, Stack, Unstack, with_size
-from gir.ops.layers import Activated, Dense
+from gir.ops.layers import Dense, unactivated
 from gir.ops.linalg import Product
 from gir.ops.padding import BatchBlocks, DepthBlocks, Pad, SpaceToBatch, amounts
 from gir.ops.reduction import TopK
@@ -82,7 +82,7 @@ def _changes(need: _Need, met: list[_Need], chosen: dict[Size, int], batches: se
 
 def _needs(node: Node) -> Iterator[_Need]:
     """What the kernels check while they are prepared."""
-    op = node.op.op if isinstance(node.op, Activated) else node.op
+    op = unactivated(node.op)
     shapes = [value.shape for value in node.operands if value is not None and value.shape is not None]
     results = [value.shape for value in node.outputs if value.shape is not None]
     for result in results:

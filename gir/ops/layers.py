@@ -53,6 +53,10 @@ class Activated(Decomposed):
         return b(self.activation, b(self.op, *operands), *self.bounds)
 
 
+def unactivated(op: Op) -> Op:
+    return op.op if isinstance(op, Activated) else op
+
+
 class Dense(Decomposed):
     """Operands: data, weights as [outputs, inputs], and an optional bias. The data is taken as rows of that length.
 

@@ -14,7 +14,7 @@ from gir.ir.types import Type, normalize_axis
 from gir.ops.base import Effect, Lane, Op
 from gir.ops.convolution import Convolution, Weights
 from gir.ops.decomposed import Decomposed
-from gir.ops.layers import Activated
+from gir.ops.layers import Activated, unactivated
 from gir.ops.quantization import Dequantize, Linear, Quantize
 from gir.sizes import Dim
 
@@ -102,7 +102,7 @@ class Quantized(Decomposed):
         if self.on_integers:
             return b.results(self.op, *operands)
         op, values, levels = self.op, list(operands), list(self.operands)
-        layer = op.op if isinstance(op, Activated) else op
+        layer = unactivated(op)
         if isinstance(layer, Convolution) and (of_weights := levels[1]) is not None:
             # A runtime knows a quantized layer only if nothing stands between it and its `Dequantize`.
             axis = layer.weights.axes(layer.rank)[of_weights.axis]

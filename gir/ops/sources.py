@@ -24,6 +24,10 @@ class Input(Op):
         return self.type
 
 
+def has_default(value: Value) -> bool:
+    return isinstance(value.op, Input) and bool(value.node.operands)
+
+
 class Constant(Op):
     tensor: Tensor
 

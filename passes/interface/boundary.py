@@ -15,7 +15,7 @@ from gir.ir.model import SERVING_KEY, Model, Signature
 from gir.ir.node import Node, Pin, Value
 from gir.ir.traversal import ancestors, needed_for
 from gir.ir.types import Kind, Shape, Type, given_size, unknown_shape
-from gir.ops.sources import Constant, Identity, Input
+from gir.ops.sources import Constant, Identity, Input, has_default
 from gir.passes.interface.cuts import types_at
 from gir.passes.interface.ports import INPUT_ROLE
 from gir.passes.interface.switches import turns_training_on
@@ -381,7 +381,7 @@ def freeze_defaults(context: Context) -> None:
     fed = {graph.value(name) for name in options.inputs}
     for inputs, _ in model.signatures.values() if options.freeze_defaults else ():
         for key, pin in list(inputs.items()):
-            if pin.value not in fed and isinstance(pin.value.op, Input) and pin.value.node.operands:
+            if pin.value not in fed and has_default(pin.value):
                 graph.unpin(inputs.pop(key))
     fed.update(*(signature.input_values.values() for signature in model.signatures.values()))
     for value in [value for value in graph.inputs if value not in fed and value.node.operands]:

@@ -9,7 +9,7 @@ from typing import Any
 from gir.errors import GirError, did_you_mean
 from gir.ir.node import Value
 from gir.ir.types import Shape
-from gir.ops.sources import Input
+from gir.ops.sources import has_default
 from gir.text import listed
 
 BATCH = "batch"  # Where no size has a name, this one still means something: each input's first.
@@ -58,15 +58,11 @@ def _label(size: Any) -> str:
 
 def _batched(shapes: Mapping[Value, Sequence[Any]]) -> list[Value]:
     """The inputs whose first size is free or, if none is, all of them where they agree on it."""
-    first = {value: shape[0] for value, shape in shapes.items() if shape and not _has_default(value)}
+    first = {value: shape[0] for value, shape in shapes.items() if shape and not has_default(value)}
     if any(map(_label, first.values())):
         return []
     free = [value for value, size in first.items() if not isinstance(size, int) or size < 0]
     return free or (list(first) if len(set(first.values())) == 1 else [])
-
-
-def _has_default(value: Value) -> bool:
-    return isinstance(value.op, Input) and bool(value.node.operands)
 
 
 def _size_of(label: str, sizes: Mapping[str, int | str]) -> int | str | None:

@@ -22,7 +22,7 @@ from gir.ir.node import Node, Value
 from gir.ops import elementwise as ops
 from gir.ops.base import Op
 from gir.ops.indexing import Concat, Stack
-from gir.ops.layers import Activated, Dense
+from gir.ops.layers import Activated, Dense, unactivated
 from gir.ops.linalg import MatMul
 from gir.ops.movement import Movement
 from gir.ops.padding import BatchBlocks, DepthBlocks, Pad
@@ -258,7 +258,7 @@ def _kernel(b: Edit, node: Node, levels: Levels, dtype: DType) -> Stored:
     require(node.pure and len(node.outputs) == 1 and levels.scale.size == 1, "its result has a scale for each channel")
     if has_stored_weights(node):
         return Stored(StoredLayer.at(b, node).in_integers(b, levels, dtype), levels)
-    op, data = node.op.op if isinstance(node.op, Activated) else node.op, _data(node)
+    op, data = unactivated(node.op), _data(node)
     require(isinstance(op, MatMul) or not (op.is_layer or isinstance(op, Dense)), "its weights are not integers")
     require(any(x.tensor is None for x in data) and not _picks(node.output), "it computes nothing")
     stored = {x: _operand(b, x).as_type(b, dtype) for x in data}

@@ -19,7 +19,7 @@ from gir.ops.cells import BothWays, Cells
 from gir.ops.elementwise import Cast
 from gir.ops.fake_quantization import RangeDequantize, Simulated
 from gir.ops.indexing import Gather
-from gir.ops.layers import Activated, Dense, Unpacked
+from gir.ops.layers import Dense, Unpacked, unactivated
 from gir.ops.quantization import Dequantize
 from gir.ops.shapes import Reshaping, Transpose
 from gir.ops.sources import Constant, Identity
@@ -68,7 +68,7 @@ def lower(context: Context, kept: Collection[Node] = (), measured: Container[Nod
 
 def is_layer(op: Op) -> bool:
     """With a bias or an activation within it, too."""
-    op = op.op if isinstance(op, Activated) else op
+    op = unactivated(op)
     return op.is_layer or isinstance(op, Dense)
 
 
@@ -79,7 +79,7 @@ def _store_halves(context: Context, staying: Container[Node], measured: Containe
     def gains(reader: Node, x: Value) -> bool:
         if is_layer(reader.op):
             return x.rank > 1 or x.array().size >= _SMALLEST_TABLE
-        op = reader.op.op if isinstance(reader.op, Activated) else reader.op
+        op = unactivated(reader.op)
         return x.array().size >= _SMALLEST_TABLE and (op.safe_in_half or isinstance(op, Cells | BothWays))
 
     def store_half(b: Edit, node: Node) -> bool:

@@ -20,7 +20,7 @@ from gir.ir.tensor import Array
 from gir.ops.base import Op, Opaque
 from gir.ops.convolution import Conv
 from gir.ops.elementwise import Cast, Erf, Gelu, Pow
-from gir.ops.layers import Activated
+from gir.ops.layers import unactivated
 from gir.ops.linalg import MatMul
 from gir.ops.quantization import Dequantize, IntegerProduct, Quantize
 from gir.ops.quantized import Quantized
@@ -195,7 +195,7 @@ def _rounded_in_blocks(x: Array, block: int) -> Array:
 
 def _rounded_as_hybrid(op: Quantized, x: Array) -> Array:
     """To 256 levels over the range of each image, or else of each row."""
-    is_convolution = isinstance(op.op.op if isinstance(op.op, Activated) else op.op, Conv)
+    is_convolution = isinstance(unactivated(op.op), Conv)
     axes = tuple(range(1, x.ndim)) if is_convolution else -1
     span = x.max(axes, keepdims=True, initial=0) - x.min(axes, keepdims=True, initial=0)
     steps = np.maximum(span / 255, np.finfo(np.float32).tiny)

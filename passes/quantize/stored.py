@@ -15,7 +15,7 @@ from gir.ir.tensor import Array, Tensor
 from gir.ops.base import Op
 from gir.ops.convolution import Conv, Convolution, ConvTranspose, Weights
 from gir.ops.elementwise.base import emit_natively
-from gir.ops.layers import Activated, Dense
+from gir.ops.layers import Activated, Dense, unactivated
 from gir.ops.linalg import Gemm, MatMul
 from gir.ops.quantization import Dequantize
 from gir.ops.quantized import Levels, Quantized, levels_of
@@ -115,7 +115,7 @@ class StoredLayer(NamedTuple):
 
     @staticmethod
     def at(b: Builder, node: Node) -> StoredLayer:
-        op = node.op.op if isinstance(node.op, Activated) else node.op
+        op = unactivated(node.op)
         require(has_stored_weights(node), "its weights are not constant integers")
         (x, w), (bias, *others) = node.operands[:2], node.operands[2:] or [None]
         weights, axis = Stored.behind(w), 0
@@ -173,7 +173,7 @@ class StoredLayer(NamedTuple):
 
 
 def has_stored_weights(node: Node) -> bool:
-    op = node.op.op if isinstance(node.op, Activated) else node.op
+    op = unactivated(node.op)
     if not isinstance(op, Conv | ConvTranspose | Dense | Gemm | MatMul):
         return False
     w = node.operands[1]

@@ -20,7 +20,7 @@ from gir.ops.lists import ListOf, NewList
 from gir.ops.quantized import Quantized
 from gir.ops.recurrent import LSTM
 from gir.ops.sequences import Content
-from gir.ops.sources import Constant, Identity, Input
+from gir.ops.sources import Constant, Identity, Input, has_default
 from gir.ops.tables import TableRead
 from gir.passes.rules.fusion.activations import gelu_argument
 from gir.passes.translate.complex_numbers import ComplexLowering, refusal_of_port
@@ -189,7 +189,7 @@ def _with_context(op: Op, node: Node) -> Op:
 
 def _input(edit: Edit, name: str, value: Value) -> Value:
     require(value.type.kind is Kind.TENSOR, f"the target has no input that is a {value.type.kind.value}")
-    default = value.node.operands[0].tensor if isinstance(value.op, Input) and value.node.operands else None
+    default = value.node.operands[0].tensor if has_default(value) else None
     kernels = edit.dialect.kernels
     default = held_tensor(default) if default and kernels.takes_defaults else None
     new = edit.input(held_type(value.type, kernels.has_complex_numbers), default)
