@@ -5,12 +5,16 @@ from collections import Counter
 import pytest
 from random_graphs import trials
 from referees import check_optimize, onnx_model, random
+from releases import needs_pinned
 
 from gir.passes.manager import registry
 
 
 @pytest.mark.parametrize(("format", "count", "share"), [("onnx", 100, 0.5), ("tf", 40, 0.3)])
 def test_answers_survive_optimization_and_conversion(format, count, share):
+    if format == "onnx":
+        needs_pinned("onnx", "1.18 lacks opset 24")
+        needs_pinned("tensorflow", "the Grappler of 2.18 changes the answers of a converted graph")
     tally = trials.Tally(Counter(), Counter())
     failures = {seed: trials.trial(format, seed, tally, ["meaning", "optimize", "convert"]) for seed in range(count)}
     assert not {seed: failure for seed, failure in failures.items() if failure}

@@ -308,4 +308,5 @@ def test_a_result_can_be_composed_again(stateful, tmp_path):
     assert command(tmp_path / "c", tmp_path / "c", "-o", tmp_path / "d", *connect) == 0
     serve = tensorflow().saved_model.load_v2(str(tmp_path / "d")).signatures["serving_default"]
     once = (2 + 11 + 1) * 2 + 201
-    assert serve(value=np.float32(1), word=tensorflow().constant("q"))["result"] == (once * 2 + 11 + 1) * 2 + 201
+    constant = tensorflow().constant
+    assert serve(value=constant(1.0), word=constant("q"))["result"] == (once * 2 + 11 + 1) * 2 + 201

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from expressions import tf_case
 from referees import assert_same, onnx_model, random, run
+from releases import needs_pinned
 
 import gir
 from gir import ops
@@ -150,6 +151,7 @@ def test_a_move_to_an_old_opset_is_valid(body, opset, constants):
 
 
 def test_a_type_that_an_opset_lacks_is_refused():
+    needs_pinned("onnx", "1.18 takes no float8 arrays")
     zero = np.zeros((), gir.dtypes.named("float8_e4m3fn").numpy)
     message = model_of("q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", 19, s=np.float32(0.1), z=zero)
     with pytest.raises(gir.GirError, match="float8"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from expressions import tf_case
 from referees import assert_same, check_convert, check_meaning, check_optimize, random, run, tensorflow, tf_graph
+from releases import needs_pinned
 
 import gir
 
@@ -54,6 +55,8 @@ def check(message, *feed_sets, tolerance=1e-5, opset=18):
     ],
 )
 def test_operators(expression):
+    if "tf.norm" in expression:
+        needs_pinned("tensorflow", "2.18 gives a norm a small imaginary part")
     message = on_complex(expression)
     check(message, {"a": A, "b": B}, tolerance=3e-5)
     check_optimize(message, {"a": A, "b": B}, signed=False)

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from expressions import SPECIAL, onnx_case, tf_case
 from referees import check_convert, check_meaning, onnx_model, random, run
+from releases import needs_pinned
 
 import gir
 from gir.ops.elementwise import Erf
@@ -191,6 +192,7 @@ def test_bitcast():
     check_meaning(
         *tf_case("tf.bitcast(x, tf.uint8), tf.bitcast(x, tf.int32), tf.bitcast(x, tf.int64)", x=CUBE[..., :2])
     )
+    needs_pinned("onnx", "1.18 lacks opset 26")
     check(*tf_case("tf.bitcast(x, tf.int32)", x=CUBE), opset=26)
 
 
@@ -266,6 +268,8 @@ def test_tf_dequantize(mode, dtype, values):
     ],
 )
 def test_fourier_transforms(body, shape):
+    if "onesided=1, inverse=1" in body:
+        needs_pinned("onnx", "1.18 infers no type for an inverse of one side")
     model, feeds = onnx_case(body, 18, x=random(*shape), c=6, c_step=3, c_window=random(6))
     model.graph.input[0].type.tensor_type.shape.dim[-1].dim_value = shape[-1]
     check(model, feeds)

@@ -2,6 +2,7 @@
 
 import node_tests
 import pytest
+from releases import needs_pinned
 
 
 @pytest.mark.parametrize(
@@ -9,6 +10,8 @@ import pytest
     [("round_trip", 1, 1.0), ("fold", 1, 0.65), ("convert", 7, 0.65), ("tflite", 5, 0.65), ("opset_9", 2, 0.6)],
 )
 def test_each_is_right_or_declined(check, step, share):
+    if check in ("fold", "convert", "tflite"):
+        needs_pinned("onnx", "the tests of 1.18 give narrow floats as integers")
     cases = node_tests.cases()[::step]
     outcomes, wrong = [], {}
     for case in cases:

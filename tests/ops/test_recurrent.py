@@ -2,6 +2,7 @@ import numpy as np
 import onnx.reference
 import pytest
 from referees import assert_same, check_convert, check_meaning, onnx_model, random, run
+from releases import needs_pinned
 
 import gir
 
@@ -60,7 +61,7 @@ def test_one_step_needs_no_loop():
 
 
 def test_batch_first():
-    # ONNX Runtime lacks this layout.
+    needs_pinned("onnx", "ONNX Runtime lacks this layout, and the evaluator of 1.18 fails on it")
     message, feeds = layer("GRU", "layout = 1", "B", batch_first=True), {"x": random(BATCH, 5, 2)}
     converted = gir.to_message(gir.convert(gir.load(message), "graphdef"))
     assert_same(run(converted, feeds, ["y", "h"]), onnx.reference.ReferenceEvaluator(message).run(None, feeds))

@@ -4,10 +4,13 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from releases import needs_pinned
 
 import gir
 from tests.support.referees import assert_same, onnx_model, random, run
 from tests.support.single_nodes import Fed, check_everywhere, lowered, single_node
+
+needs_pinned("onnx", "1.18 takes no int4 arrays")
 
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
 

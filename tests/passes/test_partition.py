@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from referees import assert_same, onnx_model, random, run, tf_graph
+from releases import needs_pinned
 
 import gir
 from gir.api.partition import partition
@@ -246,6 +247,7 @@ def test_a_misspelled_denial_is_refused():
     ],
 )
 def test_the_tensorrt_profile_follows_the_parsers_table(supported, op_types):
+    needs_pinned("onnx", "1.18 has no node tests of the newest operators")
     listed = devices.load("tensorrt").operators
     cases = [case for case in node_tests.cases() if len(case.model.graph.node) == 1]
     for op_type in op_types.split():

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import training
 from referees import assert_same, onnx_model, random, run, tensorflow, tf_graph
+from releases import needs_pinned
 
 import gir
 from gir.cli.main import dispatch
@@ -123,6 +124,7 @@ def test_one_value_fills_an_input_whose_sizes_are_given():
 
 
 def test_a_size_is_fixed_in_every_input_and_in_sums():
+    needs_pinned("onnx", "1.18 parses no quoted sizes")
     model = gir.load(
         onnx_model("""g (float[batch,past,width] k, float[batch,"past + 1"] m) => (float[batch,past,width] y) {
             y = Neg(k) }""")

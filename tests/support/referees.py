@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from releases import needs_pinned
 
 import gir
 from gir.evaluate import interpreter
@@ -28,6 +29,8 @@ def random(*shape, dtype=np.float32, seed=0):
 
 def onnx_model(text, opset=18, ir_version=None, **initializers):
     """A model from a graph in ONNX's text syntax, such as `g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }`."""
+    if opset > onnx.defs.onnx_opset_version():
+        needs_pinned("onnx", f"it lacks opset {opset}")
     ir_version = ir_version or max(7, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]))
     model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}, "local": 1]>\n{text}')
     arrays = (onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in initializers.items())

@@ -79,7 +79,11 @@ def test_resource_variables(step, tmp_path):
     loaded = tensorflow().compat.v2.saved_model.load(str(tmp_path / "out"))
     serve = loaded.signatures["serving_default"]
     assert not loaded.variables
-    assert_same(streamed(lambda feeds: map(serve(**feeds).get, outputs_of(report)), report), wanted)
+
+    def call(feeds):
+        return map(serve(**{name: tensorflow().constant(x) for name, x in feeds.items()}).get, outputs_of(report))
+
+    assert_same(streamed(call, report), wanted)
 
 
 def test_a_cut_inside_a_function_keeps_its_assignments(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from referees import assert_same, random, tensorflow
+from releases import needs_pinned
 from training import STATE, command, operators, read_graph, run_graph, serve_v1, serve_v2
 
 import gir
@@ -327,6 +328,7 @@ def test_a_signature_keeps_its_defaults(tf, tmp_path):
     ids=["gelu", "clip", "activations"],
 )
 def test_the_tflite_converter_takes_what_it_took(tf, tmp_path, body):
+    needs_pinned("tensorflow", "the converter of 2.18 refuses TensorFlow's own Gelu")
     source = saved(tf.Module(), tmp_path, function(lambda x: body(tf, x)))
     wanted, got = (through_tflite(folder) for folder in (source, optimized(source)))
     assert_same(got, wanted, 1e-4)
