@@ -8,6 +8,7 @@ from gir import sizes
 from gir.errors import GirError
 from gir.ir.graph import Graph
 from gir.ops.layers import Activated
+from gir.ops.linalg import Einsum, Product
 from gir.passes.inline import drop_unused_functions
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context
@@ -52,6 +53,13 @@ def _has_plain_sizes(graph: Graph) -> bool:
     return all(shape is not None and all(sizes.is_plain(dim, given) for dim in shape) for shape in shapes)
 
 
+def _may_join_products(context: Context) -> bool:
+    model = context.model
+    if Target.of(model, context.options).dialect != model.dialect.name or not model.dialect.kernels.gains_by_joining:
+        return False
+    return any(isinstance(node.op, (Product, Einsum)) and len(node.operands[0].uses) > 2 for node in model.nodes())
+
+
 def _has_fused_kernels(context: Context) -> bool:
     model = context.model
     return Activated in model.dialect.emitters and Target.of(model, context.options).dialect == model.dialect.name
@@ -87,6 +95,7 @@ OPTIMIZE = Pipeline(
         Step("layout"),
         Step("simplify", when=lambda context: context.trace.fired["layout"]),
         Step("settle", when=_may_be_unsettled),
+        Step("join_products", when=_may_join_products),
         Step("fuse_kernels", when=_has_fused_kernels),
         Step("lower_precision", when=lambda context: context.options.dtype),
         Step("casts", when=_has_casts_to_join),

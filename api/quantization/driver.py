@@ -92,7 +92,8 @@ def quantize_for(model: Model, format: str, job: Job, request: Request) -> tuple
     ports = IntegerPorts(options, whole is not None)
     keeping = Keeping([request.keep] if isinstance(request.keep, str) else request.keep)
     progress("optimizing")
-    model, optimized = optimize_for(model, format, job._replace(options=ports.rest.without("dtype"), trace=keeping))
+    apart = ports.rest.without("dtype")._replace(skip=(*options.skip, "join_products"))  # Each gets its own range.
+    model, optimized = optimize_for(model, format, job._replace(options=apart, trace=keeping))
     if is_whole := ports.are_floats(model):
         if bits or request.data is None:
             raise GirError("quantized inputs and outputs need --data for their ranges, and do not go with --weights")
