@@ -1,10 +1,9 @@
-"""Rules, and the one worklist that runs them to a fixed point."""
+"""Rules, and running them to a fixed point."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import filterfalse
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gir.errors import MISFIT, Decline, GirError, RewriteError, did_you_mean
@@ -18,10 +17,9 @@ from gir.options import Options
 from gir.rewrite.edit import Edit
 from gir.rewrite.patterns import Bindings, Kind, OneElement, Pattern, Search
 from gir.rewrite.trace import Trace
+from gir.rewrite.worklist import Worklist
 from gir.targets import Target
 
-_WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
-_MAX_COUNTED = 64  # Results of one node, whose readers are counted after each change.
 _REWRITES_PER_NODE = 100  # Beyond this, rules are undoing each other.
 
 
@@ -125,7 +123,7 @@ class Rewriter:
 
     def rewrite(self, graph: Graph) -> bool:
         """Rewrite a graph and those nested in it until no rule fires. Returns whether any did."""
-        worklist = _Worklist(graph)
+        worklist = Worklist(graph)
         memory: defaultdict[Rule, dict[Any, Any]] = defaultdict(dict)
         fuel = _REWRITES_PER_NODE * (len(graph) + 100)
         retyped = graph.retyped = []
@@ -152,7 +150,7 @@ class Rewriter:
             graph.retyped = None
         return worklist.changes > 0
 
-    def _rewrite_nested(self, node: Node, worklist: _Worklist) -> bool:
+    def _rewrite_nested(self, node: Node, worklist: Worklist) -> bool:
         private = node.subgraphs or [body for body in node.op.bodies if body.owner is node]
         changed = [self.rewrite(body) for body in private]
         if any(changed):
@@ -161,7 +159,7 @@ class Rewriter:
         return any(changed)
 
     def _visit(
-        self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: _Worklist
+        self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: Worklist
     ) -> Edit | None:
         declined = []
         for candidate in only or self._candidates(node):
@@ -212,69 +210,3 @@ class Rewriter:
             self._by_root[op] = [rule for rule in self._rules if issubclass(op, rule.root_ops)]
         rules = (rule for rule in self._by_root[op] if rule.pattern.needs is None or traits[rule.pattern.needs])
         return [(rule, pattern) for rule in rules if (pattern := rule.pattern.narrowed(op, kinds))]
-
-
-class _Worklist:
-    """Every node once, producers first; again those near a change; and last, the rules that matched and declined.
-
-    Those may have declined for a reason far from the node, such as who reads its result.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._queue = deque(graph.sorted())
-        self._queued = set(self._queue)
-        self._deferred: dict[Node, tuple[int, Candidates]] = {}
-        self.changes = 0
-
-    def __iter__(self) -> Iterator[tuple[Node, Candidates | None]]:
-        """Yield each node with the rules to try again on it, or None for all."""
-        while True:
-            yield from self._drain()
-            stale = [node for node, (when, _) in self._deferred.items() if when < self.changes]
-            if not stale:
-                return
-            for node in reversed(stale):  # Readers first, since it is they that such rules wait for.
-                entry = self._deferred.pop(node, None)
-                if entry and node.alive:
-                    yield node, entry[1] if node.inferred else None
-                    yield from self._drain()
-
-    def _drain(self) -> Iterator[tuple[Node, None]]:
-        queue, queued, deferred = self._queue, self._queued, self._deferred
-        while queue:
-            queued.discard(node := queue.popleft())
-            if node in deferred:
-                del deferred[node]
-            if node.alive:
-                yield node, None
-
-    def defer(self, node: Node, rules: Candidates) -> None:
-        self._deferred[node] = self.changes, rules
-
-    def note(self, edit: Edit) -> None:
-        self.changes += 1
-        self.wake(edit.affected)
-        if callers := [source for source in edit.relieved if source._op.bodies]:
-            self.wake(callers)  # A result may now be dropped.
-        for source in edit.relieved:
-            # Its last reader may now match a pattern that wants it alone.
-            if source.alive and sum([len(value.uses) for value in source.outputs[:_MAX_COUNTED]]) <= 1:
-                self.wake(source.successors())
-        if edit.added:
-            self._queue.extendleft(reversed(edit.added))
-            self._queued.update(edit.added)
-
-    def wake(self, nodes: Iterable[Node]) -> None:
-        """Queue nodes that have had their turn, with the readers whose patterns might reach them."""
-        queued = self._queued
-        frontier, distance = list(filterfalse(queued.__contains__, nodes)), 0
-        while frontier and distance < _WAKE_DISTANCE:
-            below: list[Node] = []
-            for inner in frontier:
-                node = self._graph.holder(inner)
-                if node is not None and node.alive and node not in queued:
-                    queued.add(node)
-                    self._queue.append(node)
-                    below += node.successors()
-            frontier, distance = below, distance + 1
