@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gir.api.loading import use_checkpoint
+from gir.io import formats
 from gir.ir.model import Model
 from gir.options import Options
 from gir.passes.manager.pipeline import Entry, Hook, Pipeline, Report
@@ -53,3 +54,12 @@ def optimize(
 ) -> Report:
     """Optimize a model in place. The other keywords are the fields of `Options`, such as `inputs` and `outputs`."""
     return Job.of(passes, trace, after_each, **options).run(model, keeps_model=True)
+
+
+def optimize_for(model: Model, format: str, job: Job) -> tuple[Model, Report]:
+    """Optimize a model for that format, converting it if need be. It uses the given model up."""
+    if formats.named(format).dialect == model.dialect.name:
+        return model, job.asking(job.options._replace(target_format=format)).run(model)
+    from gir.api.conversion.driver import convert_with_report
+
+    return convert_with_report(model, format, job)

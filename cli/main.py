@@ -116,6 +116,17 @@ def _run(command: ModuleType, args: argparse.Namespace) -> int | None:
     return status
 
 
+def _with_roomy_stack(command: Callable[[list[str]], int]) -> int:
+    """Python keeps frames in blocks of 16 KB, and maps and unmaps one whenever a call crosses their edge.
+
+    A loop that happens to lie there is several times slower. After one large frame, the others share its block.
+    """
+    return command(sys.argv[1:])
+
+
+_with_roomy_stack.__code__ = _with_roomy_stack.__code__.replace(co_stacksize=1 << 15)
+
+
 def _as_process(command: Callable[[list[str]], int]) -> None:
     """Run a command with the settings that suit a short process, but not a library."""
     gc.disable()  # Scanning a large graph for cycles would only cost time.
@@ -127,7 +138,7 @@ def _as_process(command: Callable[[list[str]], int]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack a name's characters.
     try:
-        status = command(sys.argv[1:])
+        status = _with_roomy_stack(command)
     except SystemExit as stop:
         status = int(stop.code or 0)
     from gir.passes.manager import plugins

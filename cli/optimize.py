@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _optimize(args: argparse.Namespace) -> None:
-    from gir.api.conversion.driver import optimize_for
+    from gir.api.optimize import optimize_for
 
     chosen = {"passes": args.passes}
     if args.rewriter_config is not None:

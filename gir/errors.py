@@ -39,7 +39,11 @@ class Misfit(Decline):
     """The operands provably do not fit the operator, so the node fails whenever it runs."""
 
 
-class Lacking(Decline):
+class Final(Decline):
+    """No change further off can lift the reason, so a rule need not be tried again for one."""
+
+
+class Lacking(Final):
     """The target has no way to compute a neutral operator, or none for this element type."""
 
     def __init__(self, name: str, dtype: object = None) -> None:

@@ -47,10 +47,12 @@ def join_products(context: Context) -> None:
     for graph in list(context.model.graphs()):
         for family in _families(graph):
             with context.attempt(Edit(graph, family[0].node, "join_products", context.options)) as b:
+                b.is_proven = True
                 part = _join(b, family)
             if may_simplify and b.committed and part.uses:
                 reader = part.consumers[0]
                 with context.attempt(Edit(graph, reader, rearrange_before_split.__name__, context.options)) as b:
+                    b.is_proven = True
                     require(rearrange_before_split(b, part), "the parts are not all reshaped")
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from gir import sizes
 from gir.errors import GirError
 from gir.ir.graph import Graph
-from gir.ops.layers import Activated
 from gir.ops.linalg import Einsum, Product
 from gir.passes.inline import drop_unused_functions
 from gir.passes.manager import registry
@@ -41,7 +40,7 @@ def _may_be_unsettled(context: Context) -> bool:
     """Whether a rewrite may have opened the way for another, further off than the worklist looks."""
     model, options, trace = context.model, context.options, context.trace
     # A conversion's result knows more of its types than inference could find again.
-    is_converted = model.stored is None or Target.of(model, options).dialect != model.dialect.name
+    is_converted = model.stored is None or not _stays_in_dialect(context)
     if is_converted or options.inputs_as or options.outputs_as or not trace.fired.total():
         return False
     return bool(trace.changed_flow or trace.fired["layout"]) or not _has_plain_sizes(model.graph)
@@ -53,16 +52,20 @@ def _has_plain_sizes(graph: Graph) -> bool:
     return all(shape is not None and all(sizes.is_plain(dim, given) for dim in shape) for shape in shapes)
 
 
-def _may_join_products(context: Context) -> bool:
-    model = context.model
-    if Target.of(model, context.options).dialect != model.dialect.name or not model.dialect.kernels.gains_by_joining:
-        return False
-    return any(isinstance(node.op, (Product, Einsum)) and len(node.operands[0].uses) > 2 for node in model.nodes())
+def _stays_in_dialect(context: Context) -> bool:
+    return Target.of(context.model, context.options).dialect == context.model.dialect.name
 
 
 def _has_fused_kernels(context: Context) -> bool:
+    return context.model.dialect.kernels.fuses_by_option and _stays_in_dialect(context)
+
+
+def _may_join_products(context: Context) -> bool:
+    """Not where each product takes in its own bias and activation."""
     model = context.model
-    return Activated in model.dialect.emitters and Target.of(model, context.options).dialect == model.dialect.name
+    if model.dialect.kernels.fuses_by_option or not _stays_in_dialect(context):
+        return False
+    return any(isinstance(node.op, (Product, Einsum)) and len(node.operands[0].uses) > 2 for node in model.nodes())
 
 
 def _has_casts_to_join(context: Context) -> bool:

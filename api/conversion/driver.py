@@ -66,13 +66,6 @@ def rewrite_for(
     return result, report.then(conversion)
 
 
-def optimize_for(model: Model, format: str, job: Job) -> tuple[Model, Report]:
-    """Optimize a model for that format, converting it if need be. It uses the given model up."""
-    if formats.named(format).dialect != model.dialect.name:
-        return convert_with_report(model, format, job)
-    return model, job.asking(job.options._replace(target_format=format)).run(model)
-
-
 @collector_paused()
 def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Report]:
     """Like `convert`, but it uses the given model up."""

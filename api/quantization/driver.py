@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from gir.api.conversion.driver import optimize_for
 from gir.api.conversion.interface import interface_of
-from gir.api.optimize import Job
+from gir.api.optimize import Job, optimize_for
 from gir.api.quantization.error import Error, Reference, worst
 from gir.api.quantization.report import Quantization
 from gir.api.quantization.runtimes import deployed_answers, foreign_for

@@ -189,7 +189,7 @@ def _without_used_once(pattern: Pattern) -> Pattern:
     twin = copy.copy(pattern)
     twin.guards = tuple(guard for guard in pattern.guards if guard is not is_used_once)
     if isinstance(twin, OpPattern):
-        twin.operands = list(map(_without_used_once, twin.operands))
+        twin.set_operands(list(map(_without_used_once, twin.operands)))
     elif isinstance(twin, Either):
         twin = twin.among(map(_without_used_once, twin.options))
     return twin

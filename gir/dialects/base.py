@@ -254,16 +254,15 @@ class Dialect(ABC):
     # What follows from the format's operator signatures
 
     @cached_property
-    def _signature_table(self) -> bytes:
-        return b"\n" + self._signatures_file.read_bytes()
+    def _signature_table(self) -> dict[str, str]:
+        with open(self._signatures_file, encoding="utf-8") as lines:
+            return dict(line.partition("\t")[::2] for line in lines)
 
     def _signature_record(self, name: str) -> Any:
-        table, key = self._signature_table, f"\n{name}\t".encode()
-        start = table.find(key)
-        return None if start < 0 else json.loads(table[start + len(key) : table.index(b"\n", start + 1)])
+        return json.loads(self._signature_table.get(name, "null"))
 
     def known_op_types(self) -> list[str]:
-        return [line.partition(b"\t")[0].decode() for line in self._signature_table.split(b"\n") if line]
+        return list(self._signature_table)
 
     @abstractmethod
     def defaults(self, node: Node) -> Mapping[str, Any]:

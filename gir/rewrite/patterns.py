@@ -116,6 +116,10 @@ class Pattern:
         """Whether this could match a value from such an operator."""
         return True
 
+    def for_kind(self, kind: Kind) -> Pattern:
+        """The same, for a value that it admits."""
+        return self
+
     def roots(self) -> list[OpPattern]:
         raise TypeError("a rule's pattern must start with an operator")
 
@@ -183,14 +187,25 @@ class Either(Pattern):
     def admits(self, kind: Kind) -> bool:
         return any(option.admits(kind) for option in self._fitting(kind or object))
 
+    def for_kind(self, kind: Kind) -> Pattern:
+        # A constant may come from any operator.
+        options = self.options if kind in (Constant, OneElement) else self._fitting(kind or object)
+        return self._one_of(options)
+
+    def _one_of(self, options: Sequence[Pattern]) -> Pattern:
+        """A single option takes over the name and the guards, which saves a call for each match."""
+        if len(options) > 1 or (self.name and options[0].name):
+            return self.among(options)
+        twin = options[0]._twin()
+        twin.name, twin.guards = self.name or twin.name, twin.guards + self.guards
+        return twin
+
     def roots(self) -> list[OpPattern]:
         return [root for option in self.options for root in option.roots()]
 
     def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
         options = [left for option in self._fitting(op) if (left := option.narrowed(op, operand_kinds))]
-        if len(options) <= 1 and not (options and (self.name or self.guards)):
-            return options[0] if options else None
-        return self.among(options)
+        return self._one_of(options) if options else None
 
 
 class OpPattern(Pattern):
@@ -200,8 +215,18 @@ class OpPattern(Pattern):
     def __init__(self, op: type[Op], operands: Sequence[PatternLike], parameters: Mapping[str, Any]) -> None:
         self.op = op
         self.open_ended = ... in operands
-        self.operands = [as_pattern(operand) for operand in operands if operand is not ...]
         self.parameters = parameters
+        self.set_operands([as_pattern(operand) for operand in operands if operand is not ...])
+
+    def set_operands(self, operands: Sequence[Pattern]) -> None:
+        self.operands = operands
+        self._names: list[tuple[int, str]] = []  # Those of plain wildcards, which are bound with no call.
+        self._demands: list[tuple[int, Pattern]] = []
+        for position, operand in enumerate(operands):
+            if type(operand) is not Pattern or operand.guards:
+                self._demands.append((position, operand))
+            elif operand.name is not None:
+                self._names.append((position, operand.name))
 
     def port(self, index: int) -> Self:
         twin = self._twin()
@@ -223,14 +248,17 @@ class OpPattern(Pattern):
     def _match_node(self, node: Node, bound: Bindings) -> Sequence[Bindings]:
         """For a node that has just been inferred."""
         op = node._op
-        for name, wanted in self.parameters.items():
+        for name, wanted in self.parameters.items() if self.parameters else ():
             if not (wanted(getattr(op, name)) if callable(wanted) else wanted == getattr(op, name)):
                 return ()
         matches: list[Bindings] = []
-        bound = {**bound, node: None}
         for operands in self._arrangements(op.commutative, node._operands):
-            found: Sequence[Bindings] = (bound,)
-            for position, pattern in enumerate(self.operands):
+            own = {**bound, node: None}
+            found: Sequence[Bindings] = (own,)
+            for position, name in self._names:
+                if own.setdefault(name, operands[position]) is not operands[position]:
+                    found = ()
+            for position, pattern in self._demands:
                 partial, found = found, []
                 for inner in partial:
                     found += pattern.match(operands[position], inner)
@@ -238,11 +266,13 @@ class OpPattern(Pattern):
         return matches
 
     def _arrangements(self, commutative: bool, operands: tuple[Any, ...]) -> Sequence[tuple[Any, ...]]:
-        is_pair, missing = len(operands) == 2, len(self.operands) - len(operands)
+        missing = len(self.operands) - len(operands)
         if missing < 0 and not self.open_ended and any(operands[missing:]):
             return ()
-        orders = (operands, operands[::-1])[self._orders] if commutative and is_pair and self.operands else (operands,)
-        return [given + (None,) * missing for given in orders] if missing > 0 else orders
+        if commutative and len(operands) == 2 and self.operands:
+            orders = (operands, operands[::-1])[self._orders]
+            return [given + (None,) * missing for given in orders] if missing > 0 else orders
+        return (operands + (None,) * missing,)
 
     def admits(self, kind: Kind) -> bool:
         return kind is not None and issubclass(kind, self.op)
@@ -250,10 +280,11 @@ class OpPattern(Pattern):
     def narrowed(self, op: type[Op], operand_kinds: tuple[Kind, ...]) -> Pattern | None:
         arrangements = self._arrangements(op.commutative, operand_kinds) if issubclass(op, self.op) else ()
         fitting = [order for order, kinds in enumerate(arrangements) if self._admits_operands(kinds)]
-        if len(fitting) in (0, len(arrangements)):
+        if len(fitting) != 1:
             return self if fitting else None
-        twin = self._twin()
+        twin, kinds = self._twin(), arrangements[fitting[0]]
         twin._orders = slice(fitting[0], fitting[0] + 1)
+        twin.set_operands([operand.for_kind(kinds[position]) for position, operand in enumerate(self.operands)])
         return twin
 
     def _admits_operands(self, kinds: Sequence[Kind]) -> bool:

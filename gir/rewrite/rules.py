@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gir.errors import MISFIT, Decline, GirError, RewriteError, did_you_mean
+from gir.errors import MISFIT, Decline, Final, GirError, RewriteError, did_you_mean
 from gir.ir import checker
 from gir.ir.graph import Graph
 from gir.ir.model import Model
@@ -46,8 +46,9 @@ class Rule:
             return () if found is None else (found,)
         return self.pattern.match_root(node)
 
-    def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | None:
-        """Rewrite at this root by the first match that works, and return the committed edit."""
+    def apply(self, node: Node, matches: Iterable[Bindings], options: Options, trace: Trace) -> Edit | bool:
+        """Rewrite at this root by the first match that works. Returns the committed edit, or whether to try again."""
+        may_yet_work = False
         for bound in matches:
             edit = Edit(node.graph, node, self.name, options)
             edit.is_proven = self.is_built_in
@@ -56,6 +57,7 @@ class Rule:
                 result = self.function(edit, *map(bound.get, self.parameters))
                 if result is None:
                     edit.discard()
+                    may_yet_work = True
                     continue
                 if result is not True:
                     edit.replace_results(node, result)
@@ -63,6 +65,7 @@ class Rule:
                 trace.commit(edit)
             except Decline as reason:
                 edit.discard()
+                may_yet_work |= not isinstance(reason, Final)
                 trace.declined(self.name, node, reason)
             except Exception as error:
                 is_refusal = isinstance(error, GirError | MemoryError) and not isinstance(error, RewriteError)
@@ -72,7 +75,7 @@ class Rule:
                 trace.failed(self.name, node, error)
             else:
                 return edit
-        return None
+        return may_yet_work
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
@@ -176,9 +179,11 @@ class Rewriter:
                     raise
                 self._trace.failed(rule.name, node, error)
                 continue
-            if edit := rule.apply(node, matches, self._options, self._trace):
-                return edit
-            declined.append(candidate)
+            outcome = rule.apply(node, matches, self._options, self._trace)
+            if isinstance(outcome, Edit):
+                return outcome
+            if outcome:
+                declined.append(candidate)
         if declined:
             worklist.defer(node, declined)
         return None

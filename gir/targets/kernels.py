@@ -56,7 +56,7 @@ class Kernels:
     flushes_denormals = False  # Arithmetic takes and gives 0 for them.
     saturates_sums = False  # A sum of floats is the last finite one where it should be an infinity.
     skips_half_rounding = False  # It computes float16 in float32, and rounds only at a Cast.
-    gains_by_joining = True  # One product and a Split take no longer than several products of the same tensor.
+    fuses_by_option = False  # Its layers have a bias and an activation of their own.
     knows_gelu_by_its_spelling = False  # Its converters fuse only `x/2 * (1 + erf(x c))` and `x/2 * erfc(-x * c)`.
 
     def __init__(self, runtime: str) -> None:

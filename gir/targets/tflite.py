@@ -13,7 +13,7 @@ from gir.targets.kernels import Kernels, operand, sizes_at
 kernels = Kernels("LiteRT")
 kernels.has_lists, kernels.infers_untaken_branches = False, True
 kernels.plans_ahead, kernels.takes_defaults = True, False
-kernels.saturates_sums, kernels.gains_by_joining = True, False
+kernels.saturates_sums = kernels.fuses_by_option = True
 
 _MAX_SEARCHED = 64
 _WIDE = "float32 int32 int64"

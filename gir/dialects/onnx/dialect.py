@@ -12,7 +12,7 @@ from gir.dialects.onnx.format import codec
 from gir.dialects.onnx.format.envelope import GRAPH_VALUE_INFO
 from gir.dialects.onnx.format.ranks import ranks
 from gir.dtypes import DType
-from gir.errors import Decline, require
+from gir.errors import Decline, Final, require
 from gir.io import wire
 from gir.io.formats import Format
 from gir.ir.attributes import Parameter, comparable
@@ -205,7 +205,7 @@ class Onnx(Dialect):
         if schema is None and domain:
             return Node(op_type, "", inputs, attrs, outputs, domain)
         if schema is None or schema.deprecated:
-            raise Decline(f"opset {opset} has no {op_type}")
+            raise Final(f"opset {opset} has no {op_type}")
         if opset < NEGATIVE_AXES_SINCE and not domain and inputs and (data := inputs[0]):
             _count_from_front(attrs, data, added=op_type == "OneHot")
         for name, value in attrs.items():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gir import sizes
-from gir.errors import Decline, known, require
+from gir.errors import Decline, Final, known, require
 from gir.ir.node import Node, Value
 from gir.ir.tensor import Array
 from gir.ops.base import Op
@@ -169,14 +169,28 @@ def _takes_affine(op: Op) -> bool:
     return op.affine or op.is_layer or isinstance(op, (_PASSING_ON, _NORMS))
 
 
-_TAKER = wildcard().where(lambda x: _takes_affine(x.op))
+def _leads_to_taker(x: Value) -> bool:
+    """A quick look past other scales and shifts, before any numbers are read."""
+    for _ in range(_MAX_DISTANCE):
+        op = x.op
+        if not op.affine or isinstance(op, _NORMS):
+            return _takes_affine(op)
+        variables = [y for y in x.node.operands if y is not None and y.tensor is None]
+        if len(variables) != 1:
+            return not variables
+        x = variables[0]
+    return False
+
+
+_TAKER = wildcard().where(_leads_to_taker)
 
 
 @fold_affine.rule(
     any_of((Mul, Add, Sub, Div, BiasAdd), _TAKER, const()) | Sub.of(const(), _TAKER) | BatchNorm.of(_TAKER, ...)
 )
 def fold_into_producer(b: Edit, node: Node) -> Value:
-    require(not _is_bias_to_stay(b, node), _NO_BIAS)
+    if _is_bias_to_stay(b, node):
+        raise Final(_NO_BIAS)
     return _absorb(b, *_as_affine(node), _MAX_DISTANCE)
 
 

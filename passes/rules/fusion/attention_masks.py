@@ -17,7 +17,6 @@ from gir.errors import Decline, require
 from gir.ir.node import Value
 from gir.ops import elementwise as ops
 from gir.ops.attention import above_lowest
-from gir.ops.base import Op
 from gir.ops.reduction import ReduceMax
 from gir.ops.shapes import Expand, Reshaping
 from gir.passes.rules.fusion.attention_scores import Does, Placed, Step
@@ -34,12 +33,6 @@ _MAX_DEPTH = 8
 def accepts_kernel_limits(b: Edit) -> bool:
     """Whether the user has asked for fused kernels, which refuse empty tensors and want scores of ordinary size."""
     return bool(b.options.opset or b.options.fast_math)
-
-
-def require_fused_operators(b: Edit, op: type[Op]) -> None:
-    target = b.target
-    require(target.has(op) and target.dialect == b.dialect.name, "this format has no operator for it")
-    require(target.opset >= (first := target.kernels.attends_from_opset), f"it takes --opset {first} or later")
 
 
 def _clearings(hiding: Step | None) -> list[list[Step]]:

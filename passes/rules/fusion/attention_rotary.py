@@ -15,13 +15,10 @@ from gir.ir.node import Node, Value
 from gir.ir.types import pad_rank
 from gir.ops import vectors
 from gir.ops.attention import RotaryEmbedding
-from gir.ops.elementwise import Add, Mul, Neg, Sub
+from gir.ops.elementwise import Neg
 from gir.ops.indexing import Concat, Gather, Stack
-from gir.ops.movement import Movement
 from gir.ops.shapes import Expand, Reshape, Reshaping, Squeeze, Unsqueeze
-from gir.passes.rules.fusion.attention import rules
-from gir.passes.rules.fusion.attention_masks import accepts_kernel_limits, require_fused_operators
-from gir.passes.rules.operands import any_of
+from gir.passes.rules.fusion.attention_masks import accepts_kernel_limits
 from gir.rewrite.edit import Edit
 from gir.sizes import Dim, Size
 
@@ -50,12 +47,8 @@ class _Rotation(NamedTuple):
     order: tuple[int, ...]  # Of the data's axes, if it has four.
 
 
-@rules.rule(any_of((Add, Sub), Mul.of(...), Mul.of(...)))
-def fuse_rotary_embedding(b: Edit, node: Node) -> bool | None:
-    """Pairs of features that are turned, be they halves or neighbours, and all of each head's or the first few."""
-    if not _mixes_columns(node):
-        return None
-    require_fused_operators(b, RotaryEmbedding)
+def fuse(b: Edit, node: Node) -> None:
+    """Replace the rotation that this sum is, or is a part of."""
     require(accepts_kernel_limits(b), "the kernel broadcasts less; --opset or --fast-math accepts that")
     facts = SizeFacts(node)
     found = next(_rotations(node.output, facts), None)
@@ -73,13 +66,6 @@ def fuse_rotary_embedding(b: Edit, node: Node) -> bool | None:
     else:
         y = b(op, by_head, *tables)
     b.replace(found.result, b(Squeeze((HEADS,)), y) if x.rank == 3 else transposed(b, y, order))
-    return True
-
-
-def _mixes_columns(node: Node) -> bool:
-    """A quick look: some factor must have been cut out or put together."""
-    factors = (x for term in node.operands for x in term.node.operands)
-    return node.output.dtype.is_float and any(isinstance(x.op, Movement) for x in factors)
 
 
 def _rotations(start: Value, facts: SizeFacts) -> Iterator[_Rotation]:

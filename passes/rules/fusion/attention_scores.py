@@ -90,18 +90,6 @@ class _Walk(NamedTuple):
         return any(step.does is does for step in self.steps)
 
 
-def follows_softmax(x: Value) -> bool:
-    """A quick look at whether these may be attention's weights."""
-    for _ in range(6):
-        op, operands = x.op, x.node.operands
-        if isinstance(op, Softmax) or not isinstance(op, Transpose | Reshaping | ops.Cast | ops.Where | ops.Mul):
-            break
-        is_product = isinstance(op, ops.Mul) and isinstance(operands[1].op, Softmax)
-        is_choice = isinstance(op, ops.Where)
-        x = operands[1 + (uniform_value(operands[1]) is not None)] if is_choice else operands[is_product]
-    return isinstance(x.op, Softmax)
-
-
 def read_scores(root: Node, weights: Value, facts: SizeFacts) -> Scores:
     """Declines, with the reason from the way that led furthest, unless the root is the last product of attention."""
     (left, right), result = _labels(root)

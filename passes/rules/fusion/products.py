@@ -87,12 +87,14 @@ def einsum_to_matmul(b: Edit, op: Einsum, x: Value, y: Value | None) -> Value | 
     return product if isinstance(product.op, MatMul) else None
 
 
-@rules.rule(Add.of(MatMul.of("x", "y").named("product").used_once(), "c"))
-def addend_into_gemm(b: Edit, product: Value, x: Value, y: Value, c: Value) -> Value | None:
+def _is_of_matrices(product: Value) -> bool:
+    return isinstance(product.op, MatMul) and product.op.on_matrices(*product.node.operands)
+
+
+@rules.rule(Add.of(MatMul.of("x", "y").named("product").where(_is_of_matrices).used_once(), "c"))
+def addend_into_gemm(b: Edit, product: Value, x: Value, y: Value, c: Value) -> Value:
     op = product.op
     assert isinstance(op, MatMul)
-    if not op.on_matrices(x, y):
-        return None
     fits = c.rank <= 2 and all(n in (1, size) for n, size in zip(c.dims[::-1], product.dims[::-1], strict=False))
     require(fits, "the addend may broadcast the product")
     return b(Gemm(op.transpose_a, op.transpose_b), x, y, c)

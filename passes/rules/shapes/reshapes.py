@@ -23,6 +23,7 @@ from gir.ops.shapes import Expand, Flatten, Reshape, Reshaping, Squeeze, Transpo
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.builder import Builder
 from gir.rewrite.edit import Edit
+from gir.rewrite.patterns import Search
 from gir.sizes import Dim
 
 simplify_reshapes = RuleSet(
@@ -86,10 +87,15 @@ def _nonzero_sizes(value: Value) -> Shape:
     return tuple(dim for dim, entry in zip(value.dims, target, strict=True) if entry != -1) if -1 in target else ()
 
 
-@simplify_reshapes.rule(Movement.of("x", ...))
-def remove_idle_reshape(b: Edit, node: Node, x: Value) -> Value | None:
+def _idly_moved(node: Node, memory: object) -> dict[str, Value] | None:
+    x = node.operands[0] if node.operands and node.outputs else None
+    return {"x": x} if x and x.shape is not None and x.shape == node.output.shape and keeps_order(node.output) else None
+
+
+@simplify_reshapes.rule(Search(_idly_moved, Movement))
+def remove_idle_reshape(b: Edit, x: Value) -> Value:
     """A Reshape to the same shape, but also a Slice of everything or a Pad of nothing."""
-    return x if x.shape is not None and x.shape == node.output.shape and keeps_order(node.output) else None
+    return x
 
 
 @simplify_reshapes.rule(Reshape.of("x", shapes.Shape.of("x", start=0, end=None)))
