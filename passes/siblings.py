@@ -15,12 +15,12 @@ from gir.ir.node import Node, Value
 from gir.ir.traversal import reach
 from gir.ops.convolution import BiasAdd
 from gir.ops.elementwise import Add
-from gir.ops.indexing import Concat, Split, with_size
+from gir.ops.indexing import Concat, with_size
 from gir.ops.linalg import Einsum, Product
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
 from gir.passes.rules.shapes.reshapes import waits_only_for
-from gir.passes.rules.shapes.transposes import rearrange_before_split, simplify_transposes
+from gir.passes.rules.shapes.transposes import replace_by_split, split_after_reshaping
 from gir.rewrite.edit import Edit
 
 _FEWEST = 3  # Two products would become a product and a Split.
@@ -43,17 +43,11 @@ def join_products(context: Context) -> None:
 
     It comes after the rules, which fold other operators into each product more easily while they are apart.
     """
-    may_simplify = all(map(context.runs, ("simplify", simplify_transposes.name, rearrange_before_split.__name__)))
     for graph in list(context.model.graphs()):
         for family in _families(graph):
             with context.attempt(Edit(graph, family[0].node, "join_products", context.options)) as b:
                 b.is_proven = True
-                part = _join(b, family)
-            if may_simplify and b.committed and part.uses:
-                reader = part.consumers[0]
-                with context.attempt(Edit(graph, reader, rearrange_before_split.__name__, context.options)) as b:
-                    b.is_proven = True
-                    require(rearrange_before_split(b, part), "the parts are not all reshaped")
+                _join(b, family)
 
 
 def _families(graph: Graph) -> Iterator[list[Projection]]:
@@ -95,8 +89,7 @@ def _other_sizes(addend: Value, axis: int, result: Value) -> Hashable:
     return with_size(addend.dims, axis)
 
 
-def _join(b: Edit, family: Sequence[Projection]) -> Value:
-    """Returns the first part."""
+def _join(b: Edit, family: Sequence[Projection]) -> None:
     (first, weights_axis, axis), nodes = family[0], [member.node for member in family]
     below = (set(islice(reach([node], Node.successors), _MAX_APART)) for node in nodes)
     require(set.intersection(*below), "a caller may want one of the products alone")
@@ -109,10 +102,10 @@ def _join(b: Edit, family: Sequence[Projection]) -> Value:
         kinds = {(node.op.key(), _other_sizes(c, axis, node.output)) for node, c in zip(adders, biases, strict=True)}
         require(len(kinds) == 1, "the biases are not alike")
         whole, results = b(adders[0].op, whole, _joined(b, biases, axis)), [node.output for node in adders]
-    parts = b.results(Split(whole.rank + axis, len(results)), whole, [result.dims[axis] for result in results])
-    for old, new in zip(results, parts, strict=True):
-        b.replace(old, new)
-    return parts[0]
+    with suppress(Decline):
+        if split_after_reshaping(b, whole, whole.rank + axis, results):
+            return
+    replace_by_split(b, whole, whole.rank + axis, results)
 
 
 def _joined(b: Edit, constants: Sequence[Value], axis: int) -> Value:

@@ -228,22 +228,32 @@ def rearrange_once(b: Edit, op: Op, first: Value, second: Value, p: Value, q: Va
 def rearrange_before_split(b: Edit, part: Value) -> bool | None:
     """Where every part of a Split is reshaped alike, the whole can be."""
     split, whole = cast(Split, part.op), part.node
-    if whole.pinned or whole.followers or split.count < 2 or any(len(value.uses) != 1 for value in whole.outputs):
+    if whole.pinned or whole.followers or split.count < 2:
         return None
-    readers = [value.consumers[0] for value in whole.outputs]
-    for reader, value in zip(readers, whole.outputs, strict=True):
-        reshapes_it = isinstance(reader.op, Reshaping) and reader.operands[0] is value
+    return split_after_reshaping(b, whole.operands[0], split.axis, whole.outputs) or None
+
+
+def split_after_reshaping(b: Edit, x: Value, axis: int, parts: Sequence[Value]) -> bool:
+    """Replace the reshapings of `parts`, the pieces of `x` along that axis, if nothing else reads them."""
+    if any(len(part.uses) != 1 for part in parts):
+        return False
+    readers = [part.consumers[0] for part in parts]
+    for reader, part in zip(readers, parts, strict=True):
+        reshapes_it = isinstance(reader.op, Reshaping) and reader.operands[0] is part
         if not (reshapes_it and reader.used) or reader.graph is not b.graph or reader.device != b.device:
-            return None
-        require(waits_only_for(reader, value) and not reader.pinned, "a part is ordered or named")
-    x, results = whole.operands[0], [reader.output for reader in readers]
-    axis = _axis_after_reshape(x.dims[: split.axis], [value.dims for value in results])
-    lengths = [value.dims[axis] for value in results]
-    joined = reshaped(b, x, with_size(results[0].dims, axis, sum(lengths)))
-    parts = b.results(Split(axis, split.count), joined, lengths)
-    for old, new in zip(results, parts, strict=True):
-        b.replace(old, new)
+            return False
+        require(waits_only_for(reader, part) and not reader.pinned, "a part is ordered or named")
+    results = [reader.output for reader in readers]
+    axis = _axis_after_reshape(x.dims[:axis], [value.dims for value in results])
+    joined = reshaped(b, x, with_size(results[0].dims, axis, sum(value.dims[axis] for value in results)))
+    replace_by_split(b, joined, axis, results)
     return True
+
+
+def replace_by_split(b: Edit, x: Value, axis: int, parts: Sequence[Value]) -> None:
+    pieces = b.results(Split(axis, len(parts)), x, [part.dims[axis] for part in parts])
+    for part, piece in zip(parts, pieces, strict=True):
+        b.replace(part, piece)
 
 
 def _axis_after_reshape(outer: Shape, shapes: Sequence[Shape]) -> int:
