@@ -26,6 +26,7 @@ from gir.passes.manager.pipeline import Pipeline, Report, Step
 from gir.passes.rules.cleanup.debugging import strip_debug
 from gir.passes.standard import OPTIMIZE
 from gir.rewrite.trace import Trace
+from gir.targets import Target
 from gir.text import listed
 
 _LAYOUT_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
@@ -103,8 +104,8 @@ def convert_with_report(model: Model, format: str, job: Job) -> tuple[Model, Rep
         output_types={result.graph.outputs[place].value.name: dtype for place, dtype in output_types.items()},
     )
     report = before.then(_finish(result, interface, job.asking(options)))
-    if Quantized in dialect.emitters and any(isinstance(node.op, Dequantize) for node in result.nodes()):
-        report = _with_integer_operators(model, result, options.only("fast_math", "skip"), report)
+    if any(isinstance(node.op, Dequantize) for node in result.nodes()):
+        report = _for_integer_kernels(model, result, options, report)
     return result, report
 
 
@@ -175,16 +176,21 @@ def _finish(result: Model, interface: Interface, job: Job) -> Report:
     return report
 
 
-def _with_integer_operators(source: Model, result: Model, options: Options, report: Report) -> Report:
+def _for_integer_kernels(source: Model, result: Model, options: Options, report: Report) -> Report:
     from gir.passes.translate.integers import prescribes_integers
+    from gir.targets.integers import scheme_for
 
+    context = Context(result, options.only("fast_math", "skip"), report.trace)
+    if Quantized not in result.dialect.emitters:
+        scheme = scheme_for(Target.of(result, options))
+        return report.then(Pipeline("make_weights_unsigned").run_in(context)) if scheme and scheme.saturates else report
     if prescribes_integers(source) and not options.fast_math:
         report.notes.append(
             f"the integer operators compute in float, since {result.dialect.kernels.runtime}'s kernels may round to "
             "other integers; --fast-math accepts that"
         )
         return report
-    return report.then(Pipeline("fuse_integers").run_in(Context(result, options, report.trace)))
+    return report.then(Pipeline("fuse_integers").run_in(context))
 
 
 def _refuse_state(model: Model, target: Dialect) -> None:

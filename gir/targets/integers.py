@@ -69,6 +69,7 @@ class Scheme:
     has_operators: ClassVar[bool] = False  # Its files hold `Quantized` operators, which other runtimes make of QDQ.
     opsets: ClassVar[tuple[int, int]] = (0, 0)  # The first with a scale for each channel, and for each block.
 
+    saturates = False  # The sum of two products with int8 weights may not fit; see `pair_limit`.
     element_time: float = 45  # To read and write one float.
     node_time: float = 2e5
     crossing_time: float = 60  # For each element that enters or leaves a run of `INTEGER` nodes.

@@ -74,7 +74,7 @@ def to_tflite(case):
     """Converted to TFLite, it gives the expected values with and without XNNPACK, or is refused."""
     inputs, _ = _data(case)
     try:
-        content = gir.to_bytes(gir.convert(gir.load(case.model), "tflite"))
+        content = gir.to_bytes(model := gir.convert(gir.load(case.model), "tflite"))
     except Unsupported as refusal:
         node, reason = next(iter(refusal.nodes.items()))
         return f"{node.op_type}: {reason}"
@@ -82,7 +82,9 @@ def to_tflite(case):
         return str(refusal)
     if any(x.dtype.type.__module__ != "numpy" or x.dtype.kind in "OUS" for side in _data(case) for x in side):
         return "the runtime cannot be fed"
-    ways = (True, False) if all(x.size for x in inputs) else (False,)  # XNNPACK refuses empty tensors.
+    # XNNPACK refuses empty tensors, and without AVX-512 its logarithm of an infinity or a NaN is finite.
+    loses_infinities = "LOG" in model.operator_counts() and not all(np.isfinite(x).all() for x in inputs)
+    ways = (True, False) if all(x.size for x in inputs) and not loses_infinities else (False,)
     verdicts = [_judge(case, [*map(_unsaturated, litert.run(content, inputs, xnnpack))]) for xnnpack in ways]
     return verdicts[-1]
 

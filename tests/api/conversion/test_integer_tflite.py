@@ -11,7 +11,12 @@ from referees import random
 import gir
 from gir.ops.layers import Unpacked
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    RNG.bit_generator.state = np.random.PCG64(0).state
 
 
 def grid(name, scale, zero, dtype):
@@ -24,11 +29,11 @@ def through(name, levels=None):
     return f"{name}q = QuantizeLinear({name}, {levels})  {name}_ = DequantizeLinear({name}q, {levels})\n"
 
 
-def stored(name, *shape, axis=None, zero=0):
-    count = () if axis is None else shape[axis]
-    levels = RNG.integers(-127, 128, shape) + 128 * bool(zero)
+def stored(name, *shape, axis=None, zero=0, bits=8):
+    count, shift = () if axis is None else shape[axis], 8 - bits
+    levels = (RNG.integers(-127, 128, shape) >> shift) + 128 * bool(zero)
     dtype = np.uint8 if zero else np.int8
-    scales = np.float32(RNG.uniform(1, 2, count) / 600)
+    scales = np.float32(RNG.uniform(1, 2, count) / 600 * 2**shift)
     return {f"{name}q": levels.astype(dtype), f"{name}s": scales, f"{name}z": np.full(count, zero, dtype)}
 
 
@@ -87,6 +92,22 @@ def test_qdq(dtype, by_channel):
     assert np.array_equal(*(litert.run(each, [random(2, 3, 13, 13)])[0] for each in (result, again)))
 
 
+@pytest.mark.parametrize(("device", "signed"), [(None, 1), ("cpu", 1), ("cpu-vnni", 3), ("tensorrt", 3)])
+def test_weights_come_back_unsigned_where_their_products_may_saturate(device, signed):
+    lite, x = converted(original := network("int8"))[0], random(3, 3, 13, 13)
+    result = gir.convert(lite, "onnx", device=device)
+    weights = [node.operands[0] for node in result.graph if node.op_type == "DequantizeLinear"]
+    dtypes = [w.dtype.name for w in weights if w.tensor and w.rank > 1]
+    assert (dtypes.count("int8"), dtypes.count("uint8")) == (signed, 3 - signed)
+    for optimized in (False, True) if signed == 1 else (False,):
+        np.testing.assert_allclose(
+            session(result, None, optimized).run(None, {"x": x}), litert.run(lite, [x]), 0, 0.031
+        )
+    again, notes = converted(result)
+    assert in_float(again) == ["DEQUANTIZE"] and not notes
+    assert_near(original, again, x, 0.03)
+
+
 def test_weights_with_a_zero_point():
     original, x = network("uint8", by_channel=False, zero=100), random(3, 3, 13, 13)
     result, notes = converted(original)
@@ -100,7 +121,7 @@ def test_weights_with_a_zero_point():
 def test_a_layer_that_has_no_kernel_stays_in_float():
     result, notes = converted(original := network("uint8", zero=100), fast_math=True)
     assert "CONV_2D" in in_float(result) and "no zero point" in notes
-    assert_near(original, result, random(3, 3, 13, 13), 0.03)
+    assert_near(original, result, random(3, 3, 13, 13), 0.03, steps=2)  # Later layers magnify an earlier one's step.
 
 
 @pytest.mark.parametrize(
@@ -124,7 +145,7 @@ def test_qoperator_with_integer_ports_in_an_old_opset():
             p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(c)  f = Flatten(p)
             y = QLinearMatMul(f, cs, cz, wq, ws, wz, ys, yz) }""",
         12,
-        **stored("u", 4, 3, 3, 3, axis=0) | stored("w", 64, 5),
+        **stored("u", 4, 3, 3, 3, axis=0, bits=7) | stored("w", 64, 5, bits=7),  # The referee saturates without VNNI.
         **grid("x", 0.01, 3, "uint8") | grid("c", 0.02, -30, "uint8") | grid("y", 0.05, 0, "uint8"),
         bias=np.int32([900, -4000, 0, 77]),
     )
