@@ -63,9 +63,18 @@ def prune(context: Context) -> None:
 
 def remove_unneeded(model: Model, drop_effects: bool = False) -> None:
     """Remove each node that no pin needs. Inputs stay, and so do effects wherever they would run unasked."""
-    for graph in reversed(list(model.graphs())):
+    for graph in filter(_has_loose_ends, reversed(list(model.graphs()))):
         runs_effects = graph is not model.graph or (model.dialect.runs_unused_nodes and not drop_effects)
         remove_unneeded_nodes(graph, runs_effects)
+
+
+def _has_loose_ends(graph: Graph) -> bool:
+    """Dead code ends in a node that nothing uses, or in a loop."""
+    back_edges = graph.dialect.back_edge_op_types
+    for node in graph.nodes:
+        if node.op_type in back_edges or not ((node.outputs and node.outputs[0].uses) or node.used):
+            return True
+    return False
 
 
 def remove_unneeded_nodes(graph: Graph, runs_effects: bool = False) -> None:

@@ -29,6 +29,7 @@ _WORK_PER_ELEMENT = 4096  # And more for each that it reads, which is enough for
 _EAGER_ELEMENTS = 1024  # Results up to this size are computed during inference.
 _MAX_SYMBOLIC_ELEMENTS = 64
 _MAX_LAZY_DEPTH = 16
+_TENSOR = Kind.TENSOR
 _FOLLOWED_TYPES = (dtypes.int64, dtypes.int32, dtypes.bool_)  # Narrower integers wrap, and symbols do not.
 _LEAST_NORMAL = {np.dtype(np.float32): np.array(2.0**-126, np.float32), np.dtype(np.float64): np.array(2.0**-1022)}
 
@@ -42,7 +43,7 @@ def evaluate(op: Op, arrays: Sequence[Any], types: Sequence[Type]) -> list[Any]:
 
 
 def _as_type(result: Any, kind: Type) -> Any:
-    if kind.kind is not Kind.TENSOR:
+    if kind.kind is not _TENSOR:
         return result
     array = np.asarray(result)
     return array if kind.dtype is dtypes.unknown else array.astype(kind.dtype.numpy, copy=False)
@@ -68,7 +69,7 @@ def fold(
             raise Decline(f"its operand {operand.name!r} is not constant")
     shapes, size = [], 0
     for kind in types:
-        require(kind.kind is Kind.TENSOR, "a result is not a tensor")
+        require(kind.kind is _TENSOR, "a result is not a tensor")
         shapes.append(shape := kind.static_shape)
         size += kind.dtype.nbytes(math.prod(shape or ()))
     if None in shapes:
@@ -118,7 +119,7 @@ def _flushed(arrays: Sequence[Any]) -> list[Any]:
     for position, x in enumerate(arrays):
         if isinstance(x, np.ndarray) and x.dtype in _LEAST_NORMAL:
             denormal = np.abs(x) < _LEAST_NORMAL[x.dtype]
-            if np.count_nonzero(denormal):
+            if True in denormal.tobytes():  # Several times quicker than `any`, on the small arrays that are usual.
                 flushed[position] = np.where(denormal, np.copysign(0, x), x)
     return flushed
 

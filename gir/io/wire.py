@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -198,14 +199,15 @@ def _by_field(message: Any) -> dict[int, list[Piece]]:
 
 def _in_order(order: list[int], fields: dict[int, list[Piece]]) -> Iterable[Piece]:
     """Fill each field's old places. Surplus records follow its last place; new fields go where their number says."""
-    last_place = {number: place for place, number in enumerate(order)}
+    runs = [(number, len(list(run))) for number, run in groupby(order)]
+    last_place = {number: place for place, (number, _) in enumerate(runs)}
     new = sorted(fields.keys() - last_place.keys(), reverse=True)
     remaining = {number: iter(pieces) for number, pieces in fields.items()}
-    for place, number in enumerate(order):
+    for place, (number, count) in enumerate(runs):
         while new and new[-1] < number:
             yield from fields[new.pop()]
         if number in remaining:
-            yield from remaining[number] if place == last_place[number] else [next(remaining[number], b"")]
+            yield from islice(remaining[number], None if place == last_place[number] else count)
     for number in reversed(new):
         yield from fields[number]
 
@@ -224,6 +226,15 @@ class Messages:
         for _, _, file in records(self._descriptors.read_bytes()):
             pool.AddSerializedFile(storage.read(file))
         return pool
+
+    def shallow_node(self, record: Stored) -> tuple[Any, list[Stored]]:
+        """A node's message, and its attributes as they are stored. Large ones are not read."""
+        if type(record) is bytes:
+            message = parse(self.ShallowNode, record)
+            return message, message.attributes[:]
+        number = self.ShallowNode.DESCRIPTOR.fields_by_name["attributes"].number
+        rest, payloads = split(record, {number})
+        return parse(self.ShallowNode, rest), payloads[number]
 
     def from_text(self, text: Stored, message: Any) -> bytes:
         """Fill the message from protobuf's text form, and return its binary form."""

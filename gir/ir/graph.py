@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 64
 _WIDE = 64  # Inputs.
+_WRITES = Effect.WRITES
 
 
 class Graph:
@@ -85,6 +86,10 @@ class Graph:
         from gir.nx.view import LiveDiGraph
 
         return LiveDiGraph.of(self)
+
+    @property
+    def nodes_by_name(self) -> Mapping[str, Node]:
+        return self._nodes_by_name
 
     def find_node(self, name: str) -> Node | None:
         """The node with this name, or the producer of the value with this name."""
@@ -180,9 +185,15 @@ class Graph:
         for value in node.outputs:
             if value.label:
                 self._values_by_label[value.label] = value
-        self._link(node)
-        self._changed()
+        if node.inputs or node.controls or node.subgraphs:
+            self._link(node)
+        self.edited, self._order = True, None
         return node
+
+    def connect(self, node: Node, inputs: Sequence[Value | None], controls: Sequence[Node] = ()) -> None:
+        """Give its edges to a node that was added without any, as an importer must if sources may come later."""
+        node.inputs, node.controls = tuple(inputs), tuple(dict.fromkeys(controls)) if controls else ()
+        self._link(node)
 
     def remove(self, node: Node) -> None:
         """Remove a node. Its readers must be gone, or be removed with it."""
@@ -199,8 +210,7 @@ class Graph:
                 del self._values_by_label[value.label]
             if value.fed or node.op_type in self.dialect.input_op_types:
                 self._dropped[value] = None
-        node.alive = False
-        self._changed()
+        node.alive, self.edited, self._order = False, True, None
 
     def remove_unused(self, nodes: Iterable[Node]) -> list[Node]:
         """Remove those that nothing uses and that have no effect, then their producers likewise.
@@ -213,7 +223,7 @@ class Graph:
             node = pending.pop()
             if not node.alive:
                 continue
-            if node.used or not node.op.removable or node.effect is Effect.WRITES:
+            if node.used or not node.op.removable or node._effect is _WRITES:
                 survivors.append(node)
             else:
                 pending += node.sources()
@@ -296,11 +306,11 @@ class Graph:
                 value.uses[node, position] = None
                 if self.parent is not None:
                     self._capture(value, 1)
-        node.controls = tuple(node.controls)  # They may have been copied from a node that keeps a list.
-        for position, control in enumerate(node.controls):
-            if control.followers is None:
-                control.followers = {}
-            control.followers[node] = position
+        if node.controls:
+            node.controls = tuple(node.controls)  # They may have been copied from a node that keeps a list.
+            for position, control in enumerate(node.controls):
+                control.followers = control.followers or {}
+                control.followers[node] = position
         for subgraph in node.subgraphs:
             subgraph.owner = node
 
@@ -386,14 +396,11 @@ class Graph:
     def reorder(self, nodes: Iterable[Node]) -> None:
         """List the same nodes in another order."""
         self.nodes = dict.fromkeys(nodes)
-        self._changed()
+        self.edited, self._order = True, None
 
     def touch(self, node: Node) -> None:
         """Note that a node no longer matches its bytes, or what was inferred for it."""
         node.dirty, node.inferred = True, False
-        self.edited, self._order = True, None
-
-    def _changed(self) -> None:
         self.edited, self._order = True, None
 
     # Pins

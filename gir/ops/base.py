@@ -105,6 +105,8 @@ class Op:
     blind_to_zeros: ClassVar[bool] = False  # They do not differ at all.
     never_negative_zero: ClassVar[bool] = False  # Nor is any of them -0.
 
+    # The graphs that it runs: nested ones, or functions. One whose `owner` is the node is private to it.
+    bodies: ClassVar[tuple[Graph, ...]] = ()
     parameters: ClassVar[tuple[str, ...]] = ()
     __signature__ = _Signature()
 
@@ -179,11 +181,6 @@ class Op:
         from gir.rewrite.patterns import OpPattern
 
         return OpPattern(cls, operands, parameters)
-
-    @property
-    def bodies(self) -> tuple[Graph, ...]:
-        """The graphs that it runs: nested ones, or functions. One whose `owner` is the node is private to it."""
-        return ()
 
     @property
     def name(self) -> str:

@@ -153,7 +153,7 @@ class Call(Nested):
     selectors = 0  # How many operands come before the arguments.
 
     @property
-    def bodies(self) -> tuple[Graph, ...]:
+    def bodies(self) -> tuple[Graph, ...]:  # type: ignore[override]
         return (self.body,)
 
     def infer_through(self, *arguments: Value | None) -> list[Type]:
@@ -178,7 +178,7 @@ class Conditional(Nested):
     selectors = 1
 
     @property
-    def bodies(self) -> tuple[Graph, ...]:
+    def bodies(self) -> tuple[Graph, ...]:  # type: ignore[override]
         return self.branches_to
 
     def chosen(self, selector: Array) -> Graph:
@@ -240,7 +240,7 @@ class Loop(Nested):
     declared: tuple[Type, ...] = ()
 
     @property
-    def bodies(self) -> tuple[Graph, ...]:
+    def bodies(self) -> tuple[Graph, ...]:  # type: ignore[override]
         return (self.body,) if self.test is None else (self.body, self.test)
 
     @property

@@ -31,6 +31,9 @@ def has_default(value: Value) -> bool:
 class Constant(Op):
     tensor: Tensor
 
+    def __init__(self, tensor: Tensor) -> None:  # Quicker than the general one, and there are many.
+        object.__setattr__(self, "tensor", tensor)
+
     def infer(self) -> Type:
         return self.tensor.type
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
 
-from gir.errors import RewriteError, require
+from gir.errors import Decline, RewriteError, require
 from gir.ir import checker, inference
 from gir.ir.annotations import NO_ANNOTATIONS
 from gir.ir.graph import Graph
@@ -115,8 +115,9 @@ class Edit(Changes):
 
     def commit(self) -> None:
         try:
-            require(not self.graph.sealed, "its function is differentiated when the model runs")
-            moves = [self._plan(old, new) for old, new in self.replacements.items()]
+            if self.graph.sealed:
+                raise Decline("its function is differentiated when the model runs")
+            moves = list(starmap(self._plan, self.replacements.items()))
             needed = self._needed(self._targets(moves)) if self.pending else []
             if checker.strict or not self.is_proven:
                 check_wiring(self, {move.old: move.new for move in moves}, needed)
@@ -172,7 +173,8 @@ class Edit(Changes):
 
     def _plan(self, old: Value, new: Value) -> _Move:
         node = old.node
-        require(self.changes_types or not old.fed, "the caller feeds it")
+        if old.fed and not self.changes_types:
+            raise Decline("the caller feeds it")
         self._check_types(old, new)
         fixed = bool(node.pins) and any(pin.fixed and pin.target in (old, node) for pin in node.pins)
         if fixed:
@@ -323,15 +325,15 @@ class Edit(Changes):
         finished = not any(map(_USES, node.outputs))
         if finished and (node.followers or node.pins):
             self._hand_over(node, moves)
-        name, labels = node.name, {move: move.old.label for move in moves}
+        name = node.name
         if self.new_inputs or self.new_controls:
             self.loose.append(node)  # A step may yet change it, or read it or its sources.
         elif self.removes_dead and node.alive and finished and not node.used:
             sources = node.sources()
             graph.remove(node)
             self.relieved += graph.remove_unused(sources)
-        for move, label in labels.items():
-            heir = move.new
+        for move in moves:
+            heir, label = move.new, move.label
             if not move.fixed and (node.alive or heir.node not in self.added or heir.node.pinned):
                 continue
             if label is not None:
@@ -356,9 +358,9 @@ class Edit(Changes):
 
 
 class _Move:
-    __slots__ = ("old", "new", "fixed", "controls", "uses")
+    __slots__ = ("old", "new", "fixed", "label", "controls", "uses")
 
     def __init__(self, old: Value, new: Value, fixed: bool) -> None:
-        self.old, self.new, self.fixed = old, new, fixed
+        self.old, self.new, self.fixed, self.label = old, new, fixed, old.label
         self.controls: Sequence[Node] = ()  # For the readers to wait for, when no new node can.
         self.uses: Sequence[tuple[Node, int]] = ()

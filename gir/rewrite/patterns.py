@@ -158,8 +158,11 @@ class ConstantPattern(Pattern):
 
 class Either(Pattern):
     def __init__(self, *options: Pattern) -> None:
-        self.options = options
-        self.op = tuple(option.op for option in options)
+        self.options: tuple[Pattern, ...] = ()
+        for option in options:
+            is_bare = isinstance(option, Either) and option.name is None and not option.guards
+            self.options += option.options if is_bare else (option,)  # type: ignore[attr-defined]
+        self.op = tuple(option.op for option in self.options)
         self._by_op: dict[type, list[Pattern]] = {}
 
     def among(self, options: Iterable[Pattern]) -> Either:

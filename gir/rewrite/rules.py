@@ -136,7 +136,7 @@ class Rewriter:
             for node, only in worklist:
                 if (node.subgraphs or is_native) and node.op_type in kernels.fragile and kernels.must_stay(node):
                     continue
-                edit = self._visit(node, only, memory, worklist)
+                edit = self._visit(node, only or self._candidates(node), memory, worklist)
                 if edit is not None:
                     worklist.note(edit)
                     if graph.owner or node._op.bodies or node._op.branches or node._op.joins:
@@ -162,10 +162,10 @@ class Rewriter:
         return any(changed)
 
     def _visit(
-        self, node: Node, only: Candidates | None, memory: defaultdict[Rule, dict[Any, Any]], worklist: Worklist
+        self, node: Node, candidates: Candidates, memory: defaultdict[Rule, dict[Any, Any]], worklist: Worklist
     ) -> Edit | None:
         declined = []
-        for candidate in only or self._candidates(node):
+        for candidate in candidates:
             rule, pattern = candidate
             try:
                 if type(pattern) is Search:

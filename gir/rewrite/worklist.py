@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gir.ir.graph import Graph
@@ -15,6 +15,7 @@ from gir.rewrite.edit import Edit
 if TYPE_CHECKING:
     from gir.rewrite.rules import Candidates
 
+_USES = attrgetter("uses")
 _WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
 _MAX_COUNTED = 64  # Results of one node, whose readers are counted after each change.
 
@@ -66,7 +67,7 @@ class Worklist:
             if source._op.bodies:
                 self.wake([source])  # A result may now be dropped.
             # Its last reader may now match a pattern that wants it alone.
-            if source.alive and sum([len(value.uses) for value in source.outputs[:_MAX_COUNTED]]) <= 1:
+            if source.alive and sum(map(len, map(_USES, source.outputs[:_MAX_COUNTED]))) <= 1:
                 self.wake(source.successors())
         if edit.added:
             self._added.extendleft(reversed(edit.added))
@@ -75,16 +76,15 @@ class Worklist:
     def wake(self, nodes: Iterable[Node]) -> None:
         """Queue nodes that have had their turn, with the readers whose patterns might reach them."""
         queued = self._queued
-        frontier, distance = list(filterfalse(queued.__contains__, nodes)), 0
-        while frontier and distance < _WAKE_DISTANCE:
+        for _ in range(_WAKE_DISTANCE):
             below: list[Node] = []
-            for inner in frontier:
-                node = self._graph.holder(inner)
-                if node is not None and node.alive and node not in queued:
+            for inner in nodes:
+                if inner not in queued and (node := self._graph.holder(inner)) and node.alive and node not in queued:
                     queued.add(node)
                     self._woken.append(node)
                     below += node.successors()
-            frontier, distance = below, distance + 1
+            if not (nodes := below):
+                break
 
 
 def _first_turns(graph: Graph) -> Iterator[Node]:

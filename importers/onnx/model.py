@@ -113,12 +113,7 @@ class _Reader:
         scope = scopes[0]
         parsed: list[tuple[Node, list[str], tuple[Stored, ...]]] = []
         for record in records:
-            if isinstance(record, bytes):
-                message = wire.parse(messages.ShallowNode, record)
-                entries = tuple(message.attributes[:])
-            else:
-                rest, payloads = wire.split(record, {fields.NODE_ATTR})
-                message, entries = wire.parse(messages.ShallowNode, rest), tuple(payloads[fields.NODE_ATTR])
+            message, stored = messages.shallow_node(record)
             op_type = f"{message.op_type}:{message.overload}" if message.overload else message.op_type
             op_type, names = self._op_types.setdefault(op_type, op_type), message.outputs[:]
             node = Node(op_type, message.name, (), {}, len(names), short_domain(message.domain))
@@ -131,7 +126,7 @@ class _Reader:
                     hidden.label = f"{name}:hidden_{len(parsed)}"
                     graph.envelope.hidden.append(hidden.node)
                 _define(value, name, scope)
-            parsed.append((node, message.inputs[:], entries))
+            parsed.append((node, message.inputs[:], tuple(stored)))
         # Every name is defined before any is looked up, since nodes may be out of order.
         for node, names, entries in parsed:
             node.inputs = tuple([scope.get(name) or _resolve(graph, name, scopes) if name else None for name in names])

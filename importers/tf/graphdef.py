@@ -38,7 +38,6 @@ def read_graph_def(model: Model, data: Stored) -> None:
         for body in bodies:
             reader.read_function(body)
     reader.read_nodes(model.graph, envelope.shell.payloads.pop(fields.GRAPH_NODE, []))
-    model.graph.inputs = [node.output for node in model.graph.nodes if node.op_type in tf.input_op_types]
     for graph in model.graphs():
         graph.edited = False
 
@@ -51,7 +50,6 @@ class _Reader:
         self._decoded: dict[tuple[Any, ...], _Kind] = {}
         self._op_types: dict[str, str] = {}  # One string for each, which is quicker to look up than many.
         self._labels: dict[Node, list[str]] = {}
-        self._by_name: dict[str, Node] = {}  # Of the graph being read.
 
     def declare(self, data: Stored) -> Graph:
         envelope = FunctionEnvelope(data)
@@ -78,19 +76,24 @@ class _Reader:
 
     def read_nodes(self, graph: Graph, records: list[Stored]) -> None:
         is_function = graph is not self._model.graph
-        by_name = {value.name: value.node for value in graph.inputs}
-        parsed = []
+        by_name = graph.nodes_by_name
+        readers, colocated = [], []
         for record in records:
             node, names, labels = self._parse(record)
-            if by_name.setdefault(node.name, node) is not node:
+            if node.name in by_name:
                 raise GirError(f"two nodes are named {node.name!r}")
+            graph.add(node)
             if is_function:
                 self._labels[node] = labels or []
                 if labels is None:
                     graph.envelope.port_labels[node] = self._labels[node]
-            parsed.append((node, names))
-        self._by_name = by_name
-        for node, names in parsed:
+            if "_class" in node.attrs:
+                colocated.append(node)
+            if node.op_type in tf.input_op_types and not is_function:
+                graph.inputs.append(node.output)
+            if names:
+                readers.append((node, names))
+        for node, names in readers:
             inputs, controls = [], []
             for name in names:
                 source = by_name.get(name)
@@ -100,22 +103,14 @@ class _Reader:
                     controls.append(self._node(graph, TensorName.parse(name).node))
                 else:
                     inputs.append(self._function_value(graph, name) if is_function else self._value(graph, name))
-            node.inputs = tuple(inputs)
-            if controls:
-                node.controls = tuple(dict.fromkeys(controls))
-            graph.add(node)
-        for node, _ in parsed:
-            if type(groups := node.attrs.get("_class")) is tuple:
+            graph.connect(node, inputs, controls)
+        for node in colocated:
+            if type(groups := node.attrs["_class"]) is tuple:
                 peers = (by_name.get(str(group).removeprefix("loc:@")) for group in groups)
                 node.colocation = tuple(graph.pin(peer, "colocation", keeps=False) for peer in peers if peer)
 
     def _parse(self, record: Stored) -> tuple[Node, list[str], list[str] | None]:
-        if isinstance(record, bytes):
-            message = wire.parse(messages.ShallowNode, record)
-            entries = message.attributes[:]
-        else:
-            rest, payloads = wire.split(record, {fields.NODE_ATTR})
-            message, entries = wire.parse(messages.ShallowNode, rest), payloads[fields.NODE_ATTR]
+        message, entries = messages.shallow_node(record)
         key = (message.op_type, *entries)
         op_type, attrs, labels = self._decoded.get(key) or self._decode_kind(key)
         node = Node(op_type, message.name, (), attrs, 1 if labels is None else len(labels), "", message.device)
@@ -124,17 +119,16 @@ class _Reader:
 
     def _decode_kind(self, key: tuple[Any, ...]) -> _Kind:
         op_type = self._op_types.setdefault(key[0], key[0])
-        attrs = dict([self._entries.get(entry) or self._decode(entry) for entry in key[1:]])
+        attrs = {}
+        for entry in key[1:]:
+            name, value = self._entries.get(entry) or self._entries.setdefault(entry, codec.decode_attr_entry(entry))
+            attrs[name] = value
         signature = tf.signature(op_type) or self._functions.get(op_type)
         kind = self._decoded[key] = op_type, attrs, signature.output_labels(attrs) if signature else None
         return kind
 
-    def _decode(self, entry: Stored) -> tuple[str, Any]:
-        decoded = self._entries[entry] = codec.decode_attr_entry(entry)
-        return decoded
-
     def _node(self, graph: Graph, name: str) -> Node:
-        return self._by_name.get(name) or graph.stand_in(name)
+        return graph.nodes_by_name.get(name) or graph.stand_in(name)
 
     def _value(self, graph: Graph, text: str) -> Value:
         name = TensorName.parse(text)
@@ -152,7 +146,7 @@ class _Reader:
     def _function_value(self, body: Graph, text: str) -> Value:
         """In a function, a result is `node:output_name:index`, and an argument is just its name."""
         name, _, label = text.partition(":")
-        node = self._by_name.get(name)
+        node = body.nodes_by_name.get(name)
         if node is None:
             return body.stand_in(text).output
         labels = self._labels.get(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gir import dtypes
-from gir.ir.node import Node, Value
+from gir.ir.node import Node
 from gir.ir.tensor import Tensor
 from gir.ops.convolution import Conv
 from gir.ops.quantization import Dequantize
@@ -23,9 +23,9 @@ def make_weights_unsigned(context: Context) -> None:
     for node in list(context.model.nodes()):
         if _is_signed_weights(node) and any(map(_multiplies_pairs_of_bytes, node.output.consumers)):
             with context.attempt(Edit(node.graph, node, "make_weights_unsigned", context.options)) as b:
-                weights, scale, zero = (*node.operands, None)[:3]
-                middle = _unsigned(zero) if zero else np.full(scale.dims, 128, np.uint8)
-                b.replace(node.output, b(node.op, b.constant(_unsigned(weights)), scale, b.constant(middle)))
+                weights, scale, *zero = filter(None, node.operands)
+                middle = _unsigned(zero[0].tensor) if zero else np.full(scale.dims, 128, np.uint8)
+                b.replace(node.output, b(node.op, b.constant(_unsigned(weights.tensor)), scale, b.constant(middle)))
 
 
 def _is_signed_weights(node: Node) -> bool:
@@ -41,6 +41,5 @@ def _multiplies_pairs_of_bytes(node: Node) -> bool:
     return not is_depthwise
 
 
-def _unsigned(stored: Value) -> Tensor:
-    signed = stored.tensor
+def _unsigned(signed: Tensor) -> Tensor:
     return Tensor(dtypes.uint8, signed.shape, lambda: signed.numpy().view(np.uint8) ^ np.uint8(128))

@@ -8,7 +8,7 @@ from typing import Any
 from gir import dtypes
 from gir.ir.attributes import comparable
 from gir.ir.node import Node, Value
-from gir.ops.base import Effect, Opaque
+from gir.ops.base import Opaque
 from gir.ops.sources import Identity
 from gir.passes.manager.registry import RuleSet
 from gir.rewrite.edit import Edit
@@ -19,7 +19,7 @@ merge_duplicates = RuleSet("merge_duplicates", "Merge pure nodes that compute th
 
 def computation_key(node: Node) -> Hashable:
     """Equal for two nodes of a graph that compute the same thing from the same values."""
-    op, given = node.op, node.operands
+    op, given = node.op, node._operands
     operands: Hashable = given
     if op.commutative and len(given) == 2 and node.outputs[0].dtype is not dtypes.string:
         operands = frozenset(given)
@@ -35,7 +35,7 @@ def _attrs_key(node: Node) -> Hashable:
 
 
 def _earlier_twin(node: Node, seen: dict[Any, Any]) -> dict[str, Any] | None:
-    if node.effect is not Effect.PURE or not node.outputs or node.subgraphs:
+    if not node.pure or not node.outputs or node.subgraphs:
         return None
     key = computation_key(node)
     twin = seen.setdefault(key, node)

@@ -43,9 +43,12 @@ tf.maps(ops.Bitcast, "Bitcast", dtype="type")
 tf.emits(ops.StringConcat)(lambda b, op, x, y: b.native("Add", x, y))
 
 
+_ADD = ops.Add()
+
+
 @tf.views("Add")
 def _add(n: Reading) -> View:
-    return ops.StringConcat() if n[0].dtype is dtypes.string else ops.Add(), n[0], n[1]
+    return ops.StringConcat() if n[0].dtype is dtypes.string else _ADD, *n.inputs
 
 
 @tf.views("Equal", "NotEqual")
