@@ -11,7 +11,7 @@ import gir
 from gir.cli import arguments, terminal, verify
 from gir.exporters.writer import room
 from gir.io.files import as_path
-from gir.options import DTYPES, LAYOUTS
+from gir.options import DTYPES, FOR_LAYOUT, LAYOUTS
 
 if TYPE_CHECKING:
     from gir.api.optimize import Job
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from gir.passes.manager.pipeline import Report
 
 _OPTIONS = ("opset", "skip", "fast_math", "freeze_defaults", "strip_debug", "dtype", "checkpoint")
-_DEVICE_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
 _UNMEASURED = ("verify", "report", "samples", "seed", "tolerance", "rewriter_config", "initial_state")
 
 
@@ -63,7 +62,7 @@ def add_budget(parser: argparse.ArgumentParser) -> None:
 
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """Those flags as keywords of `optimize`."""
-    return {name: getattr(args, name) for name in _OPTIONS + _DEVICE_OPTIONS} | arguments.interface_options(args)
+    return {name: getattr(args, name) for name in _OPTIONS + FOR_LAYOUT} | arguments.interface_options(args)
 
 
 def expecting_output(args: argparse.Namespace) -> AbstractContextManager[None]:

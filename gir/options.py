@@ -9,6 +9,7 @@ from gir.errors import GirError, did_you_mean
 
 DTYPES = ("float16", "bfloat16")
 LAYOUTS = ("nchw", "nhwc")
+FOR_LAYOUT = ("device", "layout", "inputs_as", "outputs_as")
 FOR_PORTS = ("rename", "input_types", "output_types")
 FOR_FILE = ("metadata", "strip_metadata")
 _LISTS = ("inputs", "outputs", "signatures", "skip")

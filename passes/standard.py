@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from gir import sizes
 from gir.errors import GirError
 from gir.ir.graph import Graph
+from gir.ir.node import Node
 from gir.ops.linalg import Einsum, Product
+from gir.ops.shapes import Reshape, Transpose
+from gir.options import FOR_LAYOUT
 from gir.passes.inline import drop_unused_functions
 from gir.passes.manager import registry
 from gir.passes.manager.context import Context
@@ -34,6 +37,16 @@ def _has_object_graph(context: Context) -> bool:
 
 def _has_lifted(context: Context) -> bool:
     return _may_freeze(context) and context.model.envelope is not None and context.model.envelope.lifted is not None
+
+
+def _may_change_layout(context: Context) -> bool:
+    return any(getattr(context.options, name) for name in FOR_LAYOUT) or any(map(_may_move_axes, context.model.nodes()))
+
+
+def _may_move_axes(node: Node) -> bool:
+    if not isinstance(op := node.op, (Transpose, Reshape)):
+        return False
+    return isinstance(op, Transpose) or len(node.operands[0].shape or ()) == len(node.output.shape or ())
 
 
 def _may_be_unsettled(context: Context) -> bool:
@@ -95,7 +108,7 @@ OPTIMIZE = Pipeline(
         Step("simplify", when=_exposes_state),
         Step("merge_entry_points", when=_has_lifted),
         Step("simplify", when=lambda context: context.trace.fired["merge_entry_points"]),
-        Step("layout"),
+        Step("layout", when=_may_change_layout),
         Step("simplify", when=lambda context: context.trace.fired["layout"]),
         Step("settle", when=_may_be_unsettled),
         Step("join_products", when=_may_join_products),

@@ -20,7 +20,7 @@ from gir.ops.quantization import Dequantize
 from gir.ops.quantized import Quantized
 from gir.ops.sources import has_default
 from gir.ops.state import Variable
-from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
+from gir.options import FOR_FILE, FOR_LAYOUT, FOR_PORTS, Options, flag_of
 from gir.passes.manager.context import Context
 from gir.passes.manager.pipeline import Pipeline, Report, Step
 from gir.passes.rules.cleanup.debugging import strip_debug
@@ -29,13 +29,12 @@ from gir.rewrite.trace import Trace
 from gir.targets import Target
 from gir.text import listed
 
-_LAYOUT_OPTIONS = ("device", "layout", "inputs_as", "outputs_as")
-_FOR_THE_RESULT = (*_LAYOUT_OPTIONS, "dtype", *FOR_FILE)  # These wait until it exists.
+_FOR_THE_RESULT = (*FOR_LAYOUT, "dtype", *FOR_FILE)  # These wait until it exists.
 _ASKED_FOR_BY = {
     "extract": ("inputs", "outputs", "input_shapes", "sizes", "signatures", "freeze_defaults"),
     "expose_state": ("expose_state",),
     "strip_debug": ("strip_debug",),
-    "layout": _LAYOUT_OPTIONS,
+    "layout": FOR_LAYOUT,
     "lower_precision": ("dtype",),
 }
 

@@ -17,6 +17,7 @@ from gir.ops.gradients import BiasAddGrad
 from gir.ops.resize import Resize
 from gir.ops.shapes import Shape, Transpose, inverse
 from gir.ops.spatial import to_channels_first, to_channels_last
+from gir.options import FOR_LAYOUT
 from gir.passes.layout import flips as layout_flips
 from gir.passes.layout.flips import Flip, Planner, channels_last, data_rank
 from gir.passes.layout.regions import Cost, Region, nominal_bytes
@@ -45,7 +46,7 @@ def separate_shape_list(b: Edit, node: Node) -> list[Value | None]:
     return [b(Shape(old.dtype), x) if old.used else None for old, x in zip(node.outputs, node.operands, strict=True)]
 
 
-@graph_pass(heeds=["device", "layout", "inputs_as", "outputs_as"])
+@graph_pass(heeds=FOR_LAYOUT)
 def layout(context: Context, *, device: str = "") -> None:
     """Remove needless transposes and, for a device or a forced layout, choose each operator's data format.
 

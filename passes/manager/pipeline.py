@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from gir.errors import GirError, did_you_mean
 from gir.ir import checker
 from gir.ir.model import Model, collector_paused
-from gir.options import FOR_FILE, FOR_PORTS, Options, flag_of
+from gir.options import FOR_FILE, FOR_LAYOUT, FOR_PORTS, Options, flag_of
 from gir.passes.inline import seal_functions
 from gir.passes.interface.boundary import settle_outputs
 from gir.passes.manager import registry
@@ -26,7 +26,7 @@ _DEFAULT_OPTIONS = Options()
 # The options that only some passes act on, each with the usual one.
 _HEEDED_BY = {
     **dict.fromkeys(("input_shapes", "sizes", "freeze_defaults"), "extract"),
-    **dict.fromkeys(("device", "layout", "inputs_as", "outputs_as"), "layout"),
+    **dict.fromkeys(FOR_LAYOUT, "layout"),
     "expose_state": "expose_state",
     "dtype": "lower_precision",
     "fast_math": "simplify",
