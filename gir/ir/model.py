@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import gc
 import importlib
 from collections import Counter
@@ -17,22 +16,19 @@ from gir import dialects
 from gir.errors import GirError
 from gir.io.files import Reads
 from gir.io.storage import Stored
-from gir.io.wire import Shell
 from gir.ir.graph import Graph
 from gir.ir.node import Node, Pin, Value
 from gir.ir.tensor import Tensor
 from gir.ir.types import Shape
-from gir.ops.base import OPAQUE
 
 if TYPE_CHECKING:
     from gir.dialects.base import Dialect
+    from gir.ir.snapshots import Snapshot
 
 OLDEST_OPSET = 9  # That gir moves a model to. It reads and edits older ones too.
 DEFAULT_OPSET = 18
 NEWEST_OPSET = 28  # The newest that ONNX Runtime runs.
 SERVING_KEY = "serving_default"
-# Inference holds graphs inside operators, so a copy redoes it.
-NOT_INFERRED = {"inferred": False, "_op": OPAQUE, "_operands": (), "_type": None, "_tensor": None, "_entries": None}
 
 
 class Signature(NamedTuple):
@@ -142,7 +138,7 @@ class Model:
     def copy(self) -> Model:
         """An independent model that shares this one's tensors."""
         with collector_paused():
-            twin: Model = _Cloner(in_place=False).clone(self).apply()
+            twin: Model = _snapshot(self, in_place=False).apply()
         return twin
 
     def __copy__(self) -> Model:
@@ -159,7 +155,8 @@ class Model:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undo everything that the block did to the model, if it raises."""
-        saved = _Cloner(in_place=True).clone(self)
+        with collector_paused():
+            saved = _snapshot(self, in_place=True)
         try:
             yield
         except BaseException:
@@ -180,51 +177,10 @@ class Model:
         return f"<Model {self.format} with {len(self.graph)} nodes and {len(self.functions)} functions>"
 
 
-class _Cloner:
-    """Records the state of all that is mutable in a model, to give it to new objects or back to the same ones."""
+def _snapshot(model: Model, in_place: bool) -> Snapshot:
+    from gir.ir.snapshots import Snapshot
 
-    def __init__(self, in_place: bool) -> None:
-        self._in_place = in_place
-        self._twins: dict[int, Any] = {}
-        self._pending: list[Any] = []
-        self._states: list[tuple[Any, dict[str, Any]]] = []
-
-    def clone(self, model: Model) -> _Cloner:
-        self._copy(model)
-        while self._pending:
-            original = self._pending.pop()
-            names = getattr(original, "__slots__", None) or vars(original)
-            state = {n: NOT_INFERRED[n] if n in NOT_INFERRED else self._copy(getattr(original, n)) for n in names}
-            self._states.append((self._twins[id(original)], state))
-        return self
-
-    def apply(self) -> Any:
-        for target, state in self._states:
-            for name, value in state.items():
-                setattr(target, name, value)
-        return self._states[0][0]
-
-    def _copy(self, value: Any) -> Any:
-        kind = type(value)
-        if kind in _IMMUTABLE:
-            return value
-        if kind is dict:
-            return {self._copy(key): self._copy(item) for key, item in value.items()}
-        if kind is list or kind is tuple:
-            return kind(map(self._copy, value))
-        if kind is Signature:
-            return Signature(*map(self._copy, value))
-        if isinstance(value, Node | Value | Pin | Graph | Model | Envelope):
-            if id(value) not in self._twins:
-                self._twins[id(value)] = value if self._in_place else object.__new__(kind)
-                self._pending.append(value)
-            return self._twins[id(value)]
-        if kind is Shell:
-            return value.copy()
-        return copy.copy(value) if kind is set or hasattr(value, "SerializeToString") else value
-
-
-_IMMUTABLE = {str, int, bool, bytes, float, type(None)}
+    return Snapshot(model, in_place)
 
 
 @contextmanager

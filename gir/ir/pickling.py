@@ -5,23 +5,20 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Mapping
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gir.io.storage import Span
 from gir.ir.annotations import Annotations
 from gir.ir.graph import Graph
-from gir.ir.model import NOT_INFERRED, Envelope, Model, collector_paused
+from gir.ir.model import Envelope, Model, collector_paused
 from gir.ir.node import Node, Pin, Value
+from gir.ir.snapshots import GETTERS, RESETS, SLOTS
 from gir.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from gir.dialects.base import Dialect
 
 _PARTS = (Node, Value, Pin, Graph, Model, Envelope)
-_SLOTS = {kind: [name for name in kind.__slots__ if name not in NOT_INFERRED] for kind in (Node, Value, Pin)}
-_GET_SLOTS = {kind: attrgetter(*names) for kind, names in _SLOTS.items()}
-_RESETS = {kind: [item for item in NOT_INFERRED.items() if item[0] in kind.__slots__] for kind in _SLOTS}
 
 
 class Packed(NamedTuple):
@@ -41,7 +38,7 @@ def pack(whole: Any, dialect: Dialect, refer: Callable[[Node | Value | Pin], Any
     parts = packer.unfilled
     while parts:
         packer.unfilled = []
-        packer.dump([(part, _GET_SLOTS.get(type(part), vars)(part)) for part in parts])
+        packer.dump([(part, GETTERS.get(type(part), vars)(part)) for part in parts])
         parts = packer.unfilled
     packer.dump([])
     return Packed(stream.getvalue(), packer.outside)
@@ -57,7 +54,7 @@ def unpack(packed: Packed, dialect: Dialect, resolve: Callable[[Any], Any] = lam
             if type(state) is dict:
                 vars(part).update(state)
             else:
-                for name, item in (*zip(_SLOTS[type(part)], state, strict=True), *_RESETS[type(part)]):
+                for name, item in (*zip(SLOTS[type(part)], state, strict=True), *RESETS[type(part)]):
                     setattr(part, name, item)
     return whole
 

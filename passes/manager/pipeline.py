@@ -33,7 +33,6 @@ _HEEDED_BY = {
     "strip_debug": "strip_debug",
 }
 _REFUSED_LATE = (
-    "inputs",
     "input_shapes",
     "signatures",
     "opset",
@@ -122,6 +121,7 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"Pipeline({[step.name for step in self]})"
 
+    @collector_paused()
     def run(
         self,
         model: Model,
@@ -131,9 +131,11 @@ class Pipeline:
     ) -> Report:
         """Run the passes on a model, in place. If the options are refused, the model is as it was."""
         # These can be held against the model only once it has begun to change.
-        may_be_refused = any(getattr(options, name) for name in _REFUSED_LATE)
-        is_unsure = model.signatures or model.functions or not all(map(model.graph.find_node, options.outputs or ()))
-        with model.transaction() if may_be_refused or (options.outputs and is_unsure) else _UNGUARDED:
+        graph, is_named = model.graph, options.inputs or options.outputs
+        cuts = options.inputs and set(map(graph.find_value, options.inputs)) != set(graph.inputs)
+        may_be_refused = cuts or any(getattr(options, name) for name in _REFUSED_LATE)
+        is_unsure = model.signatures or model.functions or not all(map(graph.find_node, options.outputs or ()))
+        with model.transaction() if may_be_refused or (is_named and is_unsure) else _UNGUARDED:
             return self.use_up(model, options, trace, after_each)
 
     @collector_paused()
