@@ -17,8 +17,10 @@ from gir.ops.convolution import BiasAdd
 from gir.ops.elementwise import Add
 from gir.ops.indexing import Concat, with_size
 from gir.ops.linalg import Einsum, Product
+from gir.ops.sources import Constant
 from gir.passes.manager.context import Context
 from gir.passes.manager.registry import graph_pass
+from gir.passes.manager.triggers import run_default_rules
 from gir.passes.rules.shapes.reshapes import waits_only_for
 from gir.passes.rules.shapes.transposes import replace_by_split, split_after_reshaping
 from gir.rewrite.edit import Edit
@@ -43,11 +45,24 @@ def join_products(context: Context) -> None:
 
     It comes after the rules, which fold other operators into each product more easily while they are apart.
     """
+    changed: set[Node] = set()
     for graph in list(context.model.graphs()):
         for family in _families(graph):
             with context.attempt(Edit(graph, family[0].node, "join_products", context.options)) as b:
                 b.is_proven = True
                 _join(b, family)
+            changed.update(b.added, b.affected, b.relieved)
+    if changed and context.runs("simplify"):
+        _simplify_around(context, changed)
+
+
+def _simplify_around(context: Context, changed: set[Node]) -> None:
+    """A new constant may have an old twin, and a nested graph is reached through its owner."""
+    types = {node.output.type for node in changed if isinstance(node.op, Constant)}
+    for node in context.model.nodes():
+        if node.op.bodies or node.subgraphs or (isinstance(node.op, Constant) and node.output.type in types):
+            changed.add(node)
+    run_default_rules(context, changed)
 
 
 def _families(graph: Graph) -> Iterator[list[Projection]]:

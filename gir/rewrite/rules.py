@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from gir.errors import MISFIT, Decline, Final, GirError, RewriteError, did_you_mean
@@ -107,6 +107,7 @@ class Rewriter:
         self._options = options
         self._trace = trace
         self._more = more
+        self._among: Container[Node] | None = None
         self._index: dict[tuple[Any, ...], Candidates] = {}
         self._take(rules)
 
@@ -115,7 +116,9 @@ class Rewriter:
         self._rules = [rule for rule in rules if self._options.fast_math or not rule.fast_math]
         self._by_root: dict[Kind, list[Rule]] = {}
 
-    def run(self, model: Model) -> None:
+    def run(self, model: Model, among: Container[Node] | None = None) -> None:
+        """Begin with every node, or with those `among` these."""
+        self._among = among
         self.rewrite(model.graph)
         done: set[Graph] = set()
         while waiting := [name for name, body in model.functions.items() if body not in done]:
@@ -126,7 +129,7 @@ class Rewriter:
 
     def rewrite(self, graph: Graph) -> bool:
         """Rewrite a graph and those nested in it until no rule fires. Returns whether any did."""
-        worklist = Worklist(graph)
+        worklist = Worklist(graph, self._among)
         memory: defaultdict[Rule, dict[Any, Any]] = defaultdict(dict)
         fuel = _REWRITES_PER_NODE * (len(graph) + 100)
         retyped = graph.retyped = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -26,10 +26,12 @@ class Worklist:
     Those may have declined for a reason far from the node, such as who reads its result.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, among: Container[Node] | None = None) -> None:
+        """If only a few nodes can be unsettled, it begins `among` those."""
+        first = graph.sorted() if among is None else [node for node in graph.sorted() if node in among]
         self._graph = graph
-        self._queued = set(graph.nodes)
-        self._first_turns = _first_turns(graph)
+        self._queued = set(first)
+        self._first_turns = _first_turns(first)
         self._added: deque[Node] = deque()
         self._woken: deque[Node] = deque()
         self._deferred: dict[Node, tuple[int, Candidates]] = {}
@@ -87,7 +89,7 @@ class Worklist:
                 break
 
 
-def _first_turns(graph: Graph) -> Iterator[Node]:
+def _first_turns(nodes: Iterable[Node]) -> Iterator[Node]:
     """Producers first, except for those whose results are known: most of them go before their turn has come.
 
     A constant waits until another kind of node reads it, and what only computes it is then folded away with it. Sizes
@@ -98,7 +100,7 @@ def _first_turns(graph: Graph) -> Iterator[Node]:
     def waiting_before(node: Node) -> list[Node]:
         return [x.node for x in node.inputs if x is not None and x.node in waiting]
 
-    for place, node in enumerate(graph.sorted()):
+    for place, node in enumerate(nodes):
         if not node.alive:
             continue
         before, reads_data = [], False

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from gir.errors import Decline
 from gir.ir.model import Model
+from gir.ir.node import Node
 from gir.options import Options
 from gir.rewrite.edit import Edit
 from gir.rewrite.rules import MoreRules, Rewriter, Rule
@@ -59,9 +60,11 @@ class Context:
             else:
                 self.trace.declined(edit.rule, edit.root, reason)
 
-    def rewrite(self, *rules: Rule | Rules, more: MoreRules | None = None) -> None:
+    def rewrite(
+        self, *rules: Rule | Rules, more: MoreRules | None = None, among: Container[Node] | None = None
+    ) -> None:
         """Run rules over every graph of the model, to their common fixed point."""
         flat = [rule for entry in rules for rule in ([entry] if isinstance(entry, Rule) else entry.rules)]
-        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace, more).run(self.model)
+        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace, more).run(self.model, among)
         while self.trace.failures:
             self.note(self.trace.failures.popitem()[1])

@@ -5,11 +5,12 @@ A trigger names an operator, and perhaps what else the node needs: `Add`, `Add o
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 from itertools import compress
 
 from gir.discovery import import_modules
+from gir.ir.node import Node
 from gir.ops.base import Op
 from gir.ops.sources import Constant
 from gir.passes.manager import registry
@@ -55,7 +56,7 @@ def _homes(op: type[Op], detail: Kind | Trait) -> list[str]:
     return [home for trigger in triggers for home in registry.RULES_INDEX.homes("triggers", trigger)]
 
 
-def run_default_rules(context: Context) -> None:
+def run_default_rules(context: Context, among: Container[Node] | None = None) -> None:
     """With the results that all of them would give, in their order."""
     imported: set[str] = set()
 
@@ -72,4 +73,4 @@ def run_default_rules(context: Context) -> None:
         return loaded() if new else []
 
     registry.RULES_INDEX.load_unlisted()
-    context.rewrite(*loaded(), more=more)
+    context.rewrite(*loaded(), more=more, among=among)

@@ -57,7 +57,11 @@ def test_heads_are_split_off_once(widths):
 
 
 def test_a_second_run_changes_nothing():
-    gir.optimize(model := gir.load(model_of(BIASED + HEADS + "s = Mul(qh, kh) y = Add(s, vh)")))
+    second = "d = MatMul(z, uq) e = MatMul(z, uk) f = MatMul(z, uv) m = Mul(d, e) n = Add(m, f) y = Add(n, r)"
+    weights = {f"u{name}": random(DEPTH, 8, seed=seed) for seed, name in enumerate("qkv", 9)}
+    message = model_of(f"{BIASED} s = Mul(q, k) r = Add(s, v) z = Neg(x) {second}", **weights)
+    gir.optimize(model := gir.load(message))
+    assert model.operator_counts()["Split"] == 2
     gir.optimize(again := gir.load(content := gir.to_bytes(model)))
     assert gir.to_bytes(again) == content
 
