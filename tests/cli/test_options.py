@@ -104,7 +104,7 @@ JOBS = {
     "transform": ["--in_graph=m --out_graph=out.pb --transforms='freeze fold_constants'"],
     "summarize": ["m", "m --json"],
     "cost": ["m", "m --rewriter_config ''"],
-    "draw": ["m", "m --format graphml", "m --around y --radius 9 --color cost"],
+    "draw": ["m", "m --format graphml", "m --around y --radius 14 --color cost"],
     "explain": ["m scaled"],
     "diff": ["m frozen.pb", "frozen.pb retrained.meta", "m frozen.pb --json"],
     "verify": ["m m.onnx --json", "m m.onnx --data x.npz --json"],
