@@ -30,6 +30,10 @@ def test_answers_survive_the_way_through_tflite(format, count):
     assert sum(times for reason, times in tally.refused.items() if " to " in reason) <= count // 5
 
 
+def test_a_source_of_sizes_that_is_refined_while_they_are_gathered():
+    assert not trials.trial("tf", 3100007, trials.Tally(Counter(), Counter()), ["optimize"])
+
+
 def test_a_size_that_is_refined_while_it_is_respelled():
     model = onnx_model(
         """g (float[?,k] x) => (float[?,?] y) {

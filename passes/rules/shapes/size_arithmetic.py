@@ -35,6 +35,7 @@ Sizes: TypeAlias = frozenset[Dim]
 
 _SIZE_TYPES = (dtypes.int32, dtypes.int64)
 _MAX_ANCESTORS = 256
+_RENAMED = "inference has since renamed a size that it did not know"
 _MAX_CONE = 64
 _MAX_READERS = 64
 _MAX_TIES = 3  # Spellings that save no node might otherwise go round in circles.
@@ -213,7 +214,7 @@ def _change_in_nodes(old: Value, steps: Sequence[Value]) -> int:
 
 
 def _position(size: Dim, among: Sequence[Dim]) -> int:
-    require(size in among, "inference has since renamed a size that it did not know")
+    require(size in among, _RENAMED)
     return among.index(size)
 
 
@@ -247,6 +248,7 @@ class Speller:
         extra = tuple(dict.fromkeys(dim for dim in wanted if dim not in source.dims))
         if not extra:
             return self._picked(source, tuple(wanted), rank)
+        require(all(isinstance(dim, int) for dim in extra), _RENAMED)
         whole = self._picked(source, tuple(source.dims), 1)
         pool = self._step(whole.entries() + extra, 1, Concat(0), whole, self._b.constant(extra, self._dtype))
         return self._picked(Source(pool, False), tuple(wanted), rank)
