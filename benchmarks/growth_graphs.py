@@ -245,7 +245,8 @@ def control_fan_in(size: int) -> str:
 @tf_shape
 def identity_n(size: int) -> str:
     count = size // 3
-    steps = [each("s# = Mul(x, float32[] #.5)", count), f"all = IdentityN({each('s#', count, ', ')})"]
+    results = ", ".join(["all", *(f"all:{port}" for port in range(1, count))])
+    steps = [each("s# = Mul(x, float32[] #.5)", count), f"{results} = IdentityN({each('s#', count, ', ')})"]
     return graph([*steps, each("t# = Sin(all:#)", count), f"y = AddN({each('t#', count, ', ')})"])
 
 
