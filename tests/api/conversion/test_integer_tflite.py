@@ -11,12 +11,7 @@ from referees import random
 import gir
 from gir.ops.layers import Unpacked
 
-RNG = np.random.default_rng()
-
-
-@pytest.fixture(autouse=True)
-def same_draws():
-    RNG.bit_generator.state = np.random.PCG64(0).state
+RNG = np.random.default_rng(0)
 
 
 def grid(name, scale, zero, dtype):
@@ -93,7 +88,8 @@ def test_qdq(dtype, by_channel):
 
 
 @pytest.mark.parametrize(("device", "signed"), [(None, 1), ("cpu", 1), ("cpu-vnni", 3), ("tensorrt", 3)])
-def test_weights_come_back_unsigned_where_their_products_may_saturate(device, signed):
+def test_weights_come_back_unsigned_where_their_products_may_saturate(device, signed, monkeypatch):
+    monkeypatch.setitem(globals(), "RNG", np.random.default_rng(0))  # The same weights for each device.
     lite, x = converted(original := network("int8"))[0], random(3, 3, 13, 13)
     result = gir.convert(lite, "onnx", device=device)
     weights = [node.operands[0] for node in result.graph if node.op_type == "DequantizeLinear"]
@@ -121,7 +117,7 @@ def test_weights_with_a_zero_point():
 def test_a_layer_that_has_no_kernel_stays_in_float():
     result, notes = converted(original := network("uint8", zero=100), fast_math=True)
     assert "CONV_2D" in in_float(result) and "no zero point" in notes
-    assert_near(original, result, random(3, 3, 13, 13), 0.03, steps=2)  # Later layers magnify an earlier one's step.
+    assert_near(original, result, random(3, 3, 13, 13), 0.03)
 
 
 @pytest.mark.parametrize(
