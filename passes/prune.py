@@ -71,10 +71,7 @@ def remove_unneeded(model: Model, drop_effects: bool = False) -> None:
 def _has_loose_ends(graph: Graph) -> bool:
     """Dead code ends in a node that nothing uses, or in a loop."""
     back_edges = graph.dialect.back_edge_op_types
-    for node in graph.nodes:
-        if node.op_type in back_edges or not ((node.outputs and node.outputs[0].uses) or node.used):
-            return True
-    return False
+    return any(node.op_type in back_edges or not node.used for node in graph.nodes)
 
 
 def remove_unneeded_nodes(graph: Graph, runs_effects: bool = False) -> None:

@@ -135,7 +135,7 @@ def _encode_node(node: Node, spell: Callable[[Value], str], notes: dict[str, Any
     changed = {name: node.attrs.get(name) for name in names} | notes if names else notes
     parts: list[Piece] = [head.SerializeToString()]
     trailing = wire.select(node.described_by, fields.NODE_NOTES)
-    for number, wire_type, payload in wire.records(node.raw) if node.raw else ():
+    for number, wire_type, payload in wire.records(node.raw or b""):
         if number not in _NODE_FIELDS:
             trailing.append(wire.record(number, wire_type, payload))
         elif number == fields.NODE_ATTR and not (changed and wire.name_of(payload) in changed):

@@ -119,7 +119,7 @@ def _flushed(arrays: Sequence[Any]) -> list[Any]:
     for position, x in enumerate(arrays):
         if isinstance(x, np.ndarray) and x.dtype in _LEAST_NORMAL:
             denormal = np.abs(x) < _LEAST_NORMAL[x.dtype]
-            if True in denormal.tobytes():  # Several times quicker than `any`, on the small arrays that are usual.
+            if np.count_nonzero(denormal):
                 flushed[position] = np.where(denormal, np.copysign(0, x), x)
     return flushed
 

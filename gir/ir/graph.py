@@ -187,7 +187,7 @@ class Graph:
                 self._values_by_label[value.label] = value
         if node.inputs or node.controls or node.subgraphs:
             self._link(node)
-        self.edited, self._order = True, None
+        self._changed()
         return node
 
     def connect(self, node: Node, inputs: Sequence[Value | None], controls: Sequence[Node] = ()) -> None:
@@ -210,7 +210,8 @@ class Graph:
                 del self._values_by_label[value.label]
             if value.fed or node.op_type in self.dialect.input_op_types:
                 self._dropped[value] = None
-        node.alive, self.edited, self._order = False, True, None
+        node.alive = False
+        self._changed()
 
     def remove_unused(self, nodes: Iterable[Node]) -> list[Node]:
         """Remove those that nothing uses and that have no effect, then their producers likewise.
@@ -396,11 +397,14 @@ class Graph:
     def reorder(self, nodes: Iterable[Node]) -> None:
         """List the same nodes in another order."""
         self.nodes = dict.fromkeys(nodes)
-        self.edited, self._order = True, None
+        self._changed()
 
     def touch(self, node: Node) -> None:
         """Note that a node no longer matches its bytes, or what was inferred for it."""
         node.dirty, node.inferred = True, False
+        self.edited, self._order = True, None
+
+    def _changed(self) -> None:
         self.edited, self._order = True, None
 
     # Pins

@@ -103,11 +103,19 @@ MoreRules = Callable[[type[Op], tuple[Kind, ...], tuple[bool, ...]], Sequence[Ru
 class Rewriter:
     """Runs rules over a model. A node meets only the rules that fit its operator and its operands' operators."""
 
-    def __init__(self, rules: Sequence[Rule], options: Options, trace: Trace, more: MoreRules | None = None) -> None:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        options: Options,
+        trace: Trace,
+        more: MoreRules | None = None,
+        among: Container[Node] | None = None,
+    ) -> None:
+        """It begins with every node, or with those `among` these."""
         self._options = options
         self._trace = trace
         self._more = more
-        self._among: Container[Node] | None = None
+        self._among = among
         self._index: dict[tuple[Any, ...], Candidates] = {}
         self._take(rules)
 
@@ -116,9 +124,7 @@ class Rewriter:
         self._rules = [rule for rule in rules if self._options.fast_math or not rule.fast_math]
         self._by_root: dict[Kind, list[Rule]] = {}
 
-    def run(self, model: Model, among: Container[Node] | None = None) -> None:
-        """Begin with every node, or with those `among` these."""
-        self._among = among
+    def run(self, model: Model) -> None:
         self.rewrite(model.graph)
         done: set[Graph] = set()
         while waiting := [name for name, body in model.functions.items() if body not in done]:

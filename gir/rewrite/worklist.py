@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from gir.ir.graph import Graph
@@ -15,7 +14,6 @@ from gir.rewrite.edit import Edit
 if TYPE_CHECKING:
     from gir.rewrite.rules import Candidates
 
-_USES = attrgetter("uses")
 _WAKE_DISTANCE = 8  # How far below a change the root of a pattern may lie.
 _MAX_COUNTED = 64  # Results of one node, whose readers are counted after each change.
 
@@ -69,7 +67,7 @@ class Worklist:
             if source._op.bodies:
                 self.wake([source])  # A result may now be dropped.
             # Its last reader may now match a pattern that wants it alone.
-            if source.alive and sum(map(len, map(_USES, source.outputs[:_MAX_COUNTED]))) <= 1:
+            if source.alive and sum([len(value.uses) for value in source.outputs[:_MAX_COUNTED]]) <= 1:
                 self.wake(source.successors())
         if edit.added:
             self._added.extendleft(reversed(edit.added))

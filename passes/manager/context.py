@@ -65,6 +65,6 @@ class Context:
     ) -> None:
         """Run rules over every graph of the model, to their common fixed point."""
         flat = [rule for entry in rules for rule in ([entry] if isinstance(entry, Rule) else entry.rules)]
-        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace, more).run(self.model, among)
+        Rewriter([rule for rule in flat if self.runs(rule.name)], self.options, self.trace, more, among).run(self.model)
         while self.trace.failures:
             self.note(self.trace.failures.popitem()[1])

@@ -117,13 +117,7 @@ class OpSignature:
 
     def output_labels(self, attrs: Mapping[str, Any]) -> list[str]:
         """How a function's body refers to each result, after the node's name."""
-        labels = []
-        for port in self.outputs:
-            if port.repeats or self.attr_kinds.get(port.dtype) == "list(type)":  # type: ignore[arg-type]
-                labels += [f"{port.name}:{index}" for index in range(len(self._dtypes(port, attrs)))]
-            else:
-                labels.append(port.name + ":0")
-        return labels
+        return [f"{port.name}:{index}" for port in self.outputs for index in range(len(self._dtypes(port, attrs)))]
 
     def complete(self, op_type: str, operands: Sequence[DType], given: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes of a new node, with those that follow from its operands."""
